@@ -37,6 +37,6 @@ lock: $(INSTALLED)
 # pip would compile every module on one core. Leaving it to the first import fails where Python writes no bytecode.
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --constraint requirements.lock --editable '.[server,home,video,heic,dev]'
+	$(BIN)/pip install --no-compile --constraint requirements.lock --editable '.[server,postgres,home,video,heic,dev]'
 	$(BIN)/python -m compileall -qq -j0 -x '/(tests?|transformers/models)/' .venv/lib edge_sdk aggregator || true
 	touch $@
