@@ -31,13 +31,12 @@ def huber_weights(tensors: Sequence[Regression], ceiling: float = np.inf) -> tup
     `ceiling` is the most that an honest sender's norm can be. It holds even when liars are most of the senders.
     """
     norms = sender_norms(tensor.products for tensor in tensors)
-    shrink = _shrink(norms, min(NORM_BOUND * float(np.median(norms)), ceiling))
+    shrink = _shrink(norms, min(NORM_BOUND * _median(norms), ceiling))
     weights: Floats = np.ones(len(norms))
+    bounded = [(tensor, tensor.products * shrink[:, None, None]) for tensor in tensors]
     for _ in range(HUBER_PASSES):
-        residuals = sender_norms(
-            tensor.products * shrink[:, None, None] - tensor.predict(tensor.fit(weights, shrink)) for tensor in tensors
-        )
-        weights = _shrink(residuals + 1e-9, float(np.median(residuals)) + 1e-9)
+        residuals = sender_norms(sent - tensor.predict(tensor.fit(weights, shrink)) for tensor, sent in bounded) + 1e-9
+        weights = np.minimum(1, _median(residuals) / residuals)
     return weights, shrink
 
 
@@ -47,7 +46,7 @@ def robust(tensors: Sequence[Regression], trust: Floats, ceiling: float = np.inf
     The trust is not a weight of the regression, which would give a key that only liars hold their full voice.
     """
     norms = sender_norms(tensor.products for tensor in tensors)
-    shrink = _shrink(norms, min(float(np.median(norms)), ceiling)) * trust / max(float(trust.mean()), LEAST_MEAN_TRUST)
+    shrink = _shrink(norms, min(_median(norms), ceiling)) * trust / max(float(trust.mean()), LEAST_MEAN_TRUST)
     return [tensor.tensor(tensor.fit(np.ones(len(norms)), shrink)) for tensor in tensors]
 
 
@@ -70,7 +69,13 @@ def lasso(stepped: Floats, gram: Floats | None, threshold: float) -> Floats:
 
 
 def sender_norms(tensors: Iterable[Floats]) -> Floats:
-    return np.asarray(np.sqrt(sum(np.square(tensor).sum(axis=(1, 2)) for tensor in tensors)))
+    return np.asarray(np.sqrt(sum(np.einsum("skc,skc->s", tensor, tensor) for tensor in tensors)))
+
+
+def _median(values: Floats) -> float:
+    """For a hundred senders, `np.median` takes as long as the fit."""
+    ordered, middle = np.sort(values), len(values) // 2
+    return float(ordered[middle] + ordered[~middle]) / 2
 
 
 def _shrink(sizes: Floats, bound: float) -> Floats:

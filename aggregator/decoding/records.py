@@ -12,6 +12,7 @@ from edge_sdk.arrays import Floats
 
 TRAIL_KEPT, ECHO_KEPT = 0.9, 0.5  # from one answer to the next
 LONGEST_TRAIL = 4096
+LIFTED_AT_ONCE = 8  # senders: before it is folded, one update can take megabytes
 
 
 class Records(NamedTuple):
@@ -25,12 +26,8 @@ class Records(NamedTuple):
 
     def after(self, tensors: Sequence[Regression], unread: Floats) -> "Records":
         """Take in one round. Senders whose `unread` is 0 are in their records already, and only serve to compare."""
-        directions = np.stack(
-            [
-                folded(np.concatenate([tensor.lift(sender) for tensor in tensors], axis=None))
-                for sender in range(len(unread))
-            ]
-        )
+        starts = range(0, len(unread), LIFTED_AT_ONCE)
+        directions = np.concatenate([_lifted(tensors, slice(start, start + LIFTED_AT_ONCE)) for start in starts])
         directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-30
         likeness = np.square(directions @ directions.T)
         np.fill_diagonal(likeness, 0)
@@ -56,13 +53,20 @@ class Records(NamedTuple):
         return np.asarray(self.trails / np.sqrt(variances)[:, None])
 
 
-def folded(vector: Floats) -> Floats:
-    """A long vector is folded with random signs, which keeps its angles to other vectors, nearly."""
-    if len(vector) <= LONGEST_TRAIL:
-        return vector
-    layers = math.ceil(len(vector) / LONGEST_TRAIL)
-    padded = np.pad(vector, (0, layers * LONGEST_TRAIL - len(vector))).reshape(layers, -1)
-    return np.asarray((padded * _signs(layers)).sum(axis=0))
+def folded(vectors: Floats) -> Floats:
+    """A long last axis is folded with random signs, which keeps the angles between vectors, nearly."""
+    if (length := vectors.shape[-1]) <= LONGEST_TRAIL:
+        return vectors
+    total = np.zeros((*vectors.shape[:-1], LONGEST_TRAIL))
+    for number, signs in enumerate(_signs(math.ceil(length / LONGEST_TRAIL))):
+        layer = vectors[..., number * LONGEST_TRAIL : (number + 1) * LONGEST_TRAIL]
+        total[..., : layer.shape[-1]] += layer * signs[: layer.shape[-1]]
+    return total
+
+
+def _lifted(tensors: Sequence[Regression], senders: slice) -> Floats:
+    lifts = [tensor.lift(senders) for tensor in tensors]
+    return folded(np.hstack([lift.reshape(len(lift), -1) for lift in lifts]))
 
 
 @cache

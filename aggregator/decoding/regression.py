@@ -3,6 +3,8 @@
 `products` is senders × keys × columns, and a fit is width × columns in the tensor's own basis.
 """
 
+import math
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -17,7 +19,10 @@ class Regression(Protocol):
     products: Floats
 
     def fit(self, weights: Floats, shrink: Floats) -> Floats:
-        """Weighted least squares, after each sender's products are multiplied by its `shrink`. In any fixed basis."""
+        """Least squares with weights up to one, after each sender's products are multiplied by its `shrink`.
+
+        It may be in any fixed basis.
+        """
 
     def predict(self, fit: Floats) -> Floats:
         """The products that each sender would send if `fit` were its gradient."""
@@ -28,28 +33,44 @@ class Regression(Protocol):
     def gram(self) -> Floats | None:
         """The sum of every key's outer product with itself. None stands for a multiple of the identity."""
 
-    def lift(self, sender: int) -> Floats:
-        """The shortest tensor that has this sender's products."""
+    def lift(self, senders: slice) -> Floats:
+        """For each of these senders, the shortest tensor that has its products."""
 
     def peers(self) -> Floats:
         """For each sender, how many others hold a key of its, on average."""
 
 
 class DealtKeys:
-    """Rows of one orthonormal basis. The normal equations are diagonal, so the fit is a weighted mean for each key."""
+    """Rows of one orthonormal basis. The normal equations are diagonal, so the fit is a weighted mean for each key.
+
+    Each sender's rows are consecutive, and may wrap round. So they come in blocks that have all holders in common, and
+    one product of a vector and a matrix fits a whole block.
+    """
 
     def __init__(self, products: Floats, rows: Integers, basis: Floats) -> None:
         self.products, self._rows, self._basis = products, rows, basis
         self._holders = np.bincount(rows.ravel(), minlength=len(basis))
+        self._block = math.gcd(len(basis), rows.shape[1], *rows[:, 0].tolist())
+        self._blocks = rows[:, :: self._block] // self._block
 
     def fit(self, weights: Floats, shrink: Floats) -> Floats:
-        totals, keys = np.zeros((len(self._basis), self.products.shape[2])), self._rows.shape[1]
-        np.add.at(totals, self._rows, self.products * (weights * shrink)[:, None, None])
-        mass = np.bincount(self._rows.ravel(), weights.repeat(keys), len(self._basis))
-        return np.asarray(totals / np.where(mass > 0, mass, 1)[:, None])
+        senders, filled, products = self._by_block
+        voices = weights.take(senders) * filled
+        shares = voices * shrink.take(senders) / (voices.sum(axis=2, keepdims=True) + 1e-300)
+        return np.asarray(shares @ products).reshape(len(self._basis), -1)
+
+    @cached_property
+    def _by_block(self) -> tuple[Integers, Floats, Floats]:
+        """A place for each holder of each block: who is in it, whether anyone is, and its products."""
+        holders, order = self._holders[:: self._block], np.argsort(self._blocks, axis=None, kind="stable")
+        filled = np.arange(holders.max()) < holders[:, None]
+        places = np.zeros(filled.shape, int)
+        places[filled] = order
+        products = self.products.reshape(len(order), -1).take(places, axis=0)
+        return places[:, None] // self._blocks.shape[1], filled[:, None].astype(float), products
 
     def predict(self, fit: Floats) -> Floats:
-        return fit[self._rows]
+        return fit.reshape(len(fit) // self._block, -1).take(self._blocks, axis=0).reshape(self.products.shape)
 
     def tensor(self, fit: Floats) -> Floats:
         """Enough holders for a key is half the average, and never more than three."""
@@ -59,8 +80,8 @@ class DealtKeys:
     def gram(self) -> Floats:
         return np.asarray(self._basis * self._holders @ self._basis.T)
 
-    def lift(self, sender: int) -> Floats:
-        return np.asarray(self._basis[:, self._rows[sender]] @ self.products[sender])
+    def lift(self, senders: slice) -> Floats:
+        return np.asarray(self._basis.T[self._rows[senders]].transpose(0, 2, 1) @ self.products[senders])
 
     def peers(self) -> Floats:
         return np.asarray(self._holders[self._rows].mean(axis=1) - 1)
@@ -76,9 +97,16 @@ class OwnKeys:
 
     def fit(self, weights: Floats, shrink: Floats) -> Floats:
         keys, columns = self.products.shape[1:]
-        weighted = self._keys.T * weights.repeat(keys)
-        normal = weighted @ self._keys + self.ridge * np.eye(len(weighted))
-        return np.linalg.solve(normal, weighted @ (self.products * shrink[:, None, None]).reshape(-1, columns))
+        # Half of the senders or more have a weight of one, so correcting for the others is the shorter sum.
+        lost = 1 - weights.repeat(keys)
+        missing = self._keys[lost > 0]
+        missing *= np.sqrt(lost[lost > 0, None])
+        scaled = (self.products * (weights * shrink)[:, None, None]).reshape(-1, columns)
+        return np.linalg.solve(self._unweighted - missing.T @ missing, self._keys.T @ scaled)
+
+    @cached_property
+    def _unweighted(self) -> Floats:
+        return self.gram() + self.ridge * np.eye(self._keys.shape[1])
 
     def predict(self, fit: Floats) -> Floats:
         return np.asarray(self._keys @ fit).reshape(self.products.shape)
@@ -89,9 +117,9 @@ class OwnKeys:
     def gram(self) -> Floats:
         return np.asarray(self._keys.T @ self._keys)
 
-    def lift(self, sender: int) -> Floats:
-        keys = self.products.shape[1]
-        return np.asarray(self._keys[sender * keys : (sender + 1) * keys].T @ self.products[sender])
+    def lift(self, senders: slice) -> Floats:
+        vectors = self._keys.reshape(*self.products.shape[:2], -1)[senders].transpose(0, 2, 1)
+        return np.asarray(vectors @ self.products[senders])
 
     def peers(self) -> Floats:
         senders, keys, _ = self.products.shape
@@ -116,8 +144,8 @@ class AllKeys:
     def gram(self) -> None:
         return None
 
-    def lift(self, sender: int) -> Floats:
-        return np.asarray(self.products[sender])
+    def lift(self, senders: slice) -> Floats:
+        return self.products[senders]
 
     def peers(self) -> Floats:
         return np.full(len(self.products), len(self.products) - 1.0)

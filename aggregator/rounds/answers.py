@@ -16,7 +16,7 @@ from aggregator.decoding.regression import AllKeys, DealtKeys, OwnKeys, Regressi
 from aggregator.store.tables import DeviceRow, GroupRow, PlanRow, UpdateRow
 from edge_sdk.arrays import Floats
 from edge_sdk.protocol.groups import group_holder, sum_of
-from edge_sdk.protocol.keys import Holder, dealt_rows, held_vectors, key_vectors, sent_shapes
+from edge_sdk.protocol.keys import Holder, dealt_slices, held_vectors, key_vectors, sent_shapes
 from edge_sdk.protocol.messages import Plan, Roster
 from edge_sdk.protocol.products import unpack_products
 from edge_sdk.protocol.signing import digest, peek
@@ -77,15 +77,21 @@ def regressions(plan: Plan, answers: Sequence[Answer], part: Part) -> list[Regre
     def basis(width: int) -> Floats:
         return key_vectors(plan.seed, width, np.arange(width))
 
+    @cache
+    def own_vectors(width: int, keys: int) -> Floats:
+        """Laid out key by key, as the regression reads them, so that it needs no copy."""
+        vectors = np.empty((len(holders), keys, width)).transpose(0, 2, 1)
+        for place, holder in enumerate(holders):
+            vectors[place] = held_vectors(plan, width, keys, holder)
+        return vectors
+
     def regression(products: Floats, width: int) -> Regression:
         keys = products.shape[1]
         if keys == width:
             return AllKeys(products)
         if plan.key_maker == "device":
-            return OwnKeys(products, np.stack([held_vectors(plan, width, keys, holder) for holder in holders]))
-        return DealtKeys(
-            products, np.stack([dealt_rows(plan, width, keys, each.seat) for each in holders]), basis(width)
-        )
+            return OwnKeys(products, own_vectors(width, keys))
+        return DealtKeys(products, dealt_slices(plan, width, keys, (each.seat for each in holders)), basis(width))
 
     tensors = split(flat, sent)[-len(part.own_shapes) :]
     return [regression(products, shape.rows) for products, shape in zip(tensors, part.own_shapes, strict=True)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from sqlalchemy import select, update
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from aggregator.decoding.decoders import huber_weights, sender_norms
@@ -63,17 +63,24 @@ def _reason(answer: Answer, reason: str) -> str:
 def _updated_records(session: Session, answers: Sequence[Answer], tensors: Sequence[Regression], part: Part) -> Records:
     """A group's record is the mean of its members', and then becomes each one's."""
     key, devices = HEAD if part.stage is None else part.stage, [each for answer in answers for each in answer.devices]
-    query = select(RecordRow).where(RecordRow.part == key, RecordRow.device.in_(devices))
-    rows = {row.device: row for row in session.scalars(query)}
+    columns = RecordRow.device, RecordRow.rounds, RecordRow.echo, RecordRow.trail
+    query = select(*columns).where(RecordRow.part == key, RecordRow.device.in_(devices))
+    stored = {row.device: row for row in session.execute(query)}
     records = Records.blank(len(answers), sum(shape.size for shape in part.own_shapes))
     for place, answer in enumerate(answers):
-        for row in filter(None, map(rows.get, answer.devices)):
-            records.rounds[place] += row.rounds / len(answer.devices)
-            records.echoes[place] += row.echo / len(answer.devices)
-            records.trails[place] += np.frombuffer(row.trail, "<f4") / len(answer.devices)
+        for _, rounds, echo, trail in filter(None, map(stored.get, answer.devices)):
+            records.rounds[place] += rounds / len(answer.devices)
+            records.echoes[place] += echo / len(answer.devices)
+            records.trails[place] += np.frombuffer(trail, "<f4") / len(answer.devices)
     records = records.after(tensors, np.array([not answer.used for answer in answers], float))
-    for answer, rounds, echo, trail in zip(answers, *records, strict=True):
-        for device in () if answer.used else answer.devices:
-            session.add(row := rows.get(device) or RecordRow(device=device, part=key))
-            row.rounds, row.echo, row.trail = float(rounds), float(echo), trail.astype("<f4").tobytes()
+    rows = [
+        {"device": device, "part": key, "rounds": float(rounds), "echo": float(echo), "trail": trail.tobytes()}
+        for answer, rounds, echo, trail in zip(answers, *records[:2], records.trails.astype("<f4"), strict=True)
+        for device in answer.devices
+        if not answer.used
+    ]
+    if known := [row for row in rows if row["device"] in stored]:
+        session.execute(update(RecordRow), known)
+    if new := [row for row in rows if row["device"] not in stored]:
+        session.execute(insert(RecordRow), new)
     return records

@@ -5,6 +5,7 @@ All randomness comes from SHAKE-256, so that any language and any numpy gives th
 
 import hashlib
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,11 @@ def key_vectors(seed: bytes, width: int, rows: Integers) -> Floats:
 
 
 def dealt_rows(plan: Plan, width: int, count: int, seat: int) -> Integers:
-    """The rows that the device in `seat` holds.
+    return np.asarray(dealt_slices(plan, width, count, [seat])[0])
+
+
+def dealt_slices(plan: Plan, width: int, count: int, seats: Iterable[int]) -> Integers:
+    """For each of the seats, the rows that its device holds.
 
     Seats are shuffled each round and take consecutive slices, so the keys' numbers of holders differ by one at most.
     The shuffle is an affine map, which a device computes without knowing the rest of the fleet.
@@ -84,8 +89,8 @@ def dealt_rows(plan: Plan, width: int, count: int, seat: int) -> Integers:
     stride, offset = (int.from_bytes(half, "little") % plan.seats for half in (drawn[:8], drawn[8:]))
     while math.gcd(stride, plan.seats) != 1:
         stride += 1
-    place = (stride * seat + offset) % plan.seats if seat < plan.seats else seat
-    return (place * count % width + np.arange(count)) % width
+    places = ((stride * seat + offset) % plan.seats if seat < plan.seats else seat for seat in seats)
+    return np.add.outer([place * count % width for place in places], np.arange(count)) % width
 
 
 def count_products(keys: int, shapes: tuple[Shape, ...]) -> int:

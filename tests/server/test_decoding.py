@@ -64,6 +64,24 @@ def test_least_squares_agrees_with_scikit_learn(kind, seed):
     np.testing.assert_allclose(regression.tensor(regression.fit(weights, shrink)), oracle.coef_.T, atol=1e-9)
 
 
+@pytest.mark.parametrize("keys", [1, 5, 12, 16])
+def test_slices_that_overlap_wrap_round_or_are_held_unevenly_agree_with_scikit_learn(keys):
+    generator = np.random.default_rng(keys)
+    places = np.concatenate([np.arange(3 * WIDTH), generator.integers(0, 3, 20)])
+    rows, products = (places[:, None] * keys + np.arange(keys)) % WIDTH, generator.normal(size=(len(places), keys, 2))
+    regression, weights = DealtKeys(products, rows, BASIS), generator.uniform(0.1, 1, len(places))
+    design, fit = BASIS.T[rows.ravel()], regression.fit(weights, np.ones(len(places)))
+    oracle = LinearRegression(fit_intercept=False).fit(design, products.reshape(-1, 2), weights.repeat(keys))
+    np.testing.assert_allclose(regression.tensor(fit), oracle.coef_.T, atol=1e-9)
+    np.testing.assert_allclose(regression.predict(fit).reshape(-1, 2), oracle.predict(design), atol=1e-9)
+
+
+@every_kind
+def test_lifting_gives_the_shortest_tensor_with_each_senders_products(kind):
+    sent, _ = fleet(kind, 0)
+    np.testing.assert_allclose(sent.regression().lift(slice(3, 9)), (sent.vectors @ sent.products)[3:9], atol=1e-12)
+
+
 @pytest.mark.parametrize("senders", [1, 4, 12])
 def test_too_few_device_made_keys_get_a_ridge(senders):
     sent, _ = fleet("own", 0, senders)

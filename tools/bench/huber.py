@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import HuberRegressor
+from threadpoolctl import threadpool_limits
 
 from aggregator.decoding.decoders import huber
 from aggregator.decoding.regression import DealtKeys, OwnKeys
@@ -17,12 +18,13 @@ from edge_sdk.terminal import progress
 DEVICES, WIDTH, KEYS, LABELS = 100, 128, 8, 10
 LIARS = 10
 NOISE, LIARS_NOISE = 1.0, 100.0  # for a gradient whose numbers have a spread of 1
-TURNS, OUR_CALLS = 5, 20
+TURNS, OUR_CALLS = 15, 20
 MOST_ERROR = 1.1  # times scikit-learn's
 
 
 def measure(work: Path) -> dict[str, Any]:
-    details = {maker: compare(maker) for maker in ("server", "device")}
+    with threadpool_limits(1):  # scikit-learn is slower with more, on a job this small
+        details = {maker: compare(maker) for maker in ("server", "device")}
     return {
         "ratios": {"huber_vs_sklearn": details["server"]["ratio"]},
         "details": {f"{maker}_made_keys": each for maker, each in details.items()},
