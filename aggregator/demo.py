@@ -91,7 +91,7 @@ def write_digits(folder: Path) -> Path:
 def _set_up_home(project: Project, folder: Path, photos: list[Photo], stack: ExitStack) -> Parts:
     join(DeviceFolder.at(folder), new_invite(project, 1), DeviceSettings())
     with closing(Parts(folder)) as parts:
-        parts.releases.install(parts.http.message("release"))
+        parts.releases.install(parts.server.release())
         encoders = parts.releases.encoders()
         for photo, picture in read_photos(progress(photos, f"Filling {folder.name}", unit="photo"), say):
             parts.examples.add(picture, photo.label or "", time.time(), encoders)

@@ -1,5 +1,6 @@
 """From the operator's photos and settings to a project's model."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from aggregator.models.options import check_options, picture_side
 from aggregator.models.stages import BuiltStage
 from aggregator.photo_sets import MOST_PHOTOS, Photos, PhotoSet, Public, check_labelled, gather_photos, read_set
 from aggregator.project import SETTINGS_FILE, Project, check_vacant, create_project
-from aggregator.rounds.releasing import release_start
+from aggregator.rounds.releasing import Releasing
 from aggregator.rounds.schedule import Schedule
 from aggregator.settings import Settings
 from aggregator.store import queries
@@ -24,7 +25,6 @@ from edge_sdk.inference.encoder import Encoder, TailGraph
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.limits import MAX_ADDED, MAX_WIDTH
 from edge_sdk.protocol.messages import Stage, Tail
-from edge_sdk.protocol.signing import Signer
 from edge_sdk.terminal import say
 
 MOST_VALIDATION_BYTES = 200 << 20  # of one stage's encoded photos
@@ -38,7 +38,7 @@ class Built(NamedTuple):
     validation: PhotoSet
     encoded: Sequence[bytes]  # the validation photos, by each stage's encoder
 
-    def install(self, session: Session, state: ProjectRow, files: Files, signer: Signer) -> None:
+    def install(self, session: Session, state: ProjectRow, files: Files) -> None:
         """Put it in place of any earlier model, and release it so that devices can prepare their examples."""
         state.head, state.built_with, state.chosen = self.head.to_bytes(), self.settings.model_settings, self.chosen
         state.validation_labels, state.stage = self.validation.columns(self.head.labels).tolist(), 0
@@ -56,8 +56,8 @@ class Built(NamedTuple):
                     public=b"" if tail is None or tail.public is None else tail.public.astype("<f4").tobytes(),
                 )
             )
-        stage = Schedule(self.settings).stage(len(self.stages), 0, self.head.is_trained)
-        release_start(session, state, files, signer, stage, self.settings)
+        state.stage = Schedule(self.settings).stage(len(self.stages), 0, self.head.is_trained)
+        Releasing(session, files, self.settings, time.time()).start_afresh("the model was built")
 
 
 def initialise(
@@ -67,7 +67,7 @@ def initialise(
     cache: Path | None = None,
     load: Callable[[bytes], Encoder] = Encoder,
 ) -> Project:
-    check_vacant(folder)
+    check_vacant(folder, settings.database)
     return create_project(folder, settings, build(settings, photos, cache, load).install)
 
 
@@ -84,9 +84,11 @@ def rebuild_if_changed(project: Project) -> None:
             f"Set it back to {state.built_with[changed[0]]!r}, or make a new project."
         )
     say(f"Building the model again, because {', '.join(changed)} changed.")
-    built = build(settings, gather_photos(settings, Head.from_bytes(state.head).labels, project.folder), None)
+    head = Head.from_bytes(state.head)
+    built = build(settings, gather_photos(settings, head.labels, project.folder), None)
+    built = built._replace(head=Head(head.labels, built.head.weights, head.former))
     with project.transaction() as session:
-        built.install(session, queries.project_row(session), project.files, project.signer)
+        built.install(session, queries.project_row(session), project.files)
 
 
 def build(settings: Settings, photos: Photos, cache: Path | None, load: Callable[[bytes], Encoder] = Encoder) -> Built:

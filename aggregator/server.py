@@ -1,75 +1,111 @@
 """`keyhole serve`: gives the coordinator a clock, a broker and an HTTP server."""
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
-import uvicorn
-from fastapi import FastAPI
 from filelock import FileLock, Timeout
 
-from aggregator.broker import embedded_broker
+from aggregator.addresses import MQTT_PORTS
 from aggregator.initialise import rebuild_if_changed
-from aggregator.listening import listen
-from aggregator.project import HOST, Project
+from aggregator.listening import free_port, listen
+from aggregator.operations.housekeeping import tidy
+from aggregator.project import Project
 from aggregator.rounds.coordinator import ClosedRound, Coordinator
+from aggregator.serving.certificates import Certificates
+from aggregator.serving.embedded_broker import embedded_broker
+from aggregator.serving.http import http_server
+from aggregator.serving.ingest import Ingest, Troubles
+from aggregator.serving.mosquitto import Mosquitto
+from aggregator.store.queries import project_row
 from aggregator.web.app import create_app
+from aggregator.web.vitals import Vitals
 from edge_sdk.errors import InputError
-from edge_sdk.link.mqtt import CONNECTED, MqttLink
-from edge_sdk.protocol.messages import BrokerAddress
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.2
-BACKLOG = 20_000
+TIDY_SECONDS = 60.0
+REST_FACTOR, LONGEST_REST_SECONDS = 5, 2.0  # looking at a large fleet must leave most of the time to its messages
 
 
 class Server:
     """Listening from construction until `close`. The caller drives the rounds, by calling `advance` in a loop."""
 
     def __init__(self, project: Project) -> None:
+        self._project, settings = project, project.settings
+        self.mosquitto: Mosquitto | None = None
+        self._announced_on = 0
+        self._troubles, self._next_tick, self._next_tidy = Troubles(), 0.0, time.monotonic() + TIDY_SECONDS
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(project.folder / "serve.lock", timeout=0, thread_local=False))
             except Timeout:
                 raise InputError(f"{project.folder} is being served by another process.") from None
             rebuild_if_changed(project)
-            self._coordinator = Coordinator(project)
-            port = self.broker_port = stack.enter_context(embedded_broker(project.settings.broker_port))
-            link = MqttLink(lambda: (HOST, port), project.topics.read_by_server(), BACKLOG)
-            self._link = stack.enter_context(closing(link))
-            app = create_app(project, BrokerAddress(project.id, HOST, port))
-            stack.enter_context(_http_server(app, project.settings.port))
+            self._coordinator, self._certificates = Coordinator(project), Certificates(project, time.time())
+            listener = stack.enter_context(listen(settings.port, "port", settings.listen_host))
+            self.broker_port = self._start_broker(stack)
+            with project.transaction() as session:
+                project_row(session).broker_port = self.broker_port
+            self._ingest = stack.enter_context(closing(Ingest(project, same_machine=True)))
+            self._vitals = Vitals(self._ingest, self._troubles)
+            app = create_app(project, self._ingest.access, self._vitals)
+            tls = self._certificates.https_context() if settings.uses_tls else None
+            stack.enter_context(http_server(app, listener, tls))
             self.close = stack.pop_all().close
 
     def advance(self) -> ClosedRound | None:
         """Wait a moment for messages, answer them, and close the round if it is due."""
-        packets = self._link.receive(TICK_SECONDS)
-        if packets and packets[0] is CONNECTED:
-            self._link.send(self._coordinator.announcements())
-            del packets[0]
-        if packets:
-            self._link.send(self._coordinator.receive(packets, time.time()))
-        announcements, closed = self._coordinator.tick(time.time())
-        self._link.send(announcements)
-        if closed:
-            accuracy, release, objection = closed.judgement
-            scored = "" if accuracy is None else f", {accuracy:.1%} on validation"
-            outcome = f"release {release}" if objection is None else f"not released: {objection}"
-            log.info("Round %d (%s): %d updates%s; %s.", closed.round, closed.stage, closed.senders, scored, outcome)
+        closed = None
+        with self._troubles.outlasted():
+            if self.mosquitto:
+                self.mosquitto.keep_running()
+            self._ingest.advance()
+            if (started := time.monotonic()) >= self._next_tick:
+                closed = self._tick()
+                rest = 0 if closed else min(REST_FACTOR * (time.monotonic() - started), LONGEST_REST_SECONDS)
+                self._next_tick = time.monotonic() + rest
+                self._refresh_certificates()
+            if started >= self._next_tidy:
+                self._next_tidy = started + TIDY_SECONDS
+                tidy(self._project, time.time())
+        self._vitals.beat()
         return closed
 
+    def _start_broker(self, stack: ExitStack) -> int:
+        settings = self._project.settings
+        if settings.own_broker:
+            return settings.own_broker.port
+        if not settings.uses_tls:
+            return stack.enter_context(embedded_broker(settings.broker_port))
+        wanted = settings.broker_port or (0 if settings.on_loopback else MQTT_PORTS["mqtts"])
+        port = free_port(wanted, "broker_port", settings.listen_host)
+        self.mosquitto = stack.enter_context(closing(Mosquitto(self._certificates.folder, settings.listen_host, port)))
+        return port
 
-@contextmanager
-def _http_server(app: FastAPI, port: int) -> Iterator[None]:
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=2))
-    with listen(port, "port") as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), name="keyhole-http", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            server.should_exit = True
-            thread.join(5)
+    def _tick(self) -> ClosedRound | None:
+        started, link = time.monotonic(), self._ingest.link
+        if (connection := link.connections) != self._announced_on:
+            self._coordinator.announce_again()
+        announcements, closed = self._coordinator.tick(time.time())
+        link.send(announcements)
+        self._announced_on = connection
+        if closed:
+            self._vitals.closing_seconds = time.monotonic() - started
+            _log_round(closed)
+        return closed
+
+    def _refresh_certificates(self) -> None:
+        before = self._certificates.authority
+        if self._certificates.refresh(time.time()) and self.mosquitto:
+            # A reload would go on trusting the former authority, and keep the connections made under it.
+            (self.mosquitto.reload if self._certificates.authority == before else self.mosquitto.restart)()
+
+
+def _log_round(closed: ClosedRound) -> None:
+    accuracy, release, objection = closed.judgement
+    scored = "" if accuracy is None else f", {accuracy:.1%} on validation"
+    outcome = f"release {release}" if objection is None else f"not released: {objection}"
+    details = {"event": "round", "round": closed.round, "senders": closed.senders, **closed.judgement._asdict()}
+    text = "Round %d (%s): %d updates%s; %s."
+    log.info(text, closed.round, closed.stage, closed.senders, scored, outcome, extra=details)

@@ -1,11 +1,13 @@
 """`keyhole.toml`: what the operator decides."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
+from aggregator.addresses import LOOPBACK, BrokerUrl, as_ip, with_port
 from edge_sdk.errors import InputError
 from edge_sdk.privacy.budget import DEFAULT_DELTA, DEFAULT_EPSILON, Delta, Epsilon
 from edge_sdk.protocol.limits import (
@@ -20,6 +22,11 @@ from edge_sdk.protocol.limits import (
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 BUILT_IN = ("cnn", "mlp")
 MODEL_SETTINGS = ("public", "validation", "backbone", "size", "tune", "rank", "blocks", "pretrain")
+OPERATING_SETTINGS = (
+    *("listen", "address", "port", "broker", "broker_port", "device_broker", "broker_authority", "database"),
+    *("release", "rollout_share", "rollout_hours"),
+)
+HOST_NAME = r"(?=.{1,253}\Z)[a-z0-9]([a-z0-9-]{0,62})(\.[a-z0-9][a-z0-9-]{0,62})*"
 
 Method = Literal["lora", "adapter", "prefix"]
 Tune = Annotated[
@@ -35,8 +42,17 @@ Strength = Annotated[float, Meta(ge=0, le=1)]
 
 class Settings(Struct, frozen=True):
     version: Literal[1] = 1
+    listen: str = LOOPBACK
+    address: str = ""
     port: Annotated[int, Meta(ge=1, le=65535)] = 8470
+    broker: str = "auto"
     broker_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    device_broker: str = ""
+    broker_authority: Annotated[str, Meta(description="a file's path in quotes")] = ""
+    database: str = ""
+    release: Literal["auto", "manual"] = "auto"
+    rollout_share: Annotated[float, Meta(ge=0.001, le=1)] = 1.0
+    rollout_hours: Annotated[float, Meta(ge=0, le=10_000)] = 24.0
     min_devices: Annotated[int, Meta(ge=1, le=10_000_000)] = 3
     min_examples: Literal["auto"] | Annotated[int, Meta(ge=0, le=1_000_000_000)] = "auto"
     round_seconds: Annotated[float, Meta(ge=1, le=MAX_ROUND_SECONDS)] = 600
@@ -66,6 +82,58 @@ class Settings(Struct, frozen=True):
             raise InputError(
                 "group_size cannot go with local_steps or device_l1: a member's own sum has too little noise."
             )
+        if as_ip(self.listen_host) is None or "%" in self.listen:
+            raise InputError(f"listen cannot be {self.listen!r:.60}: it must be an IP address, or 0.0.0.0 for all.")
+        ip = as_ip(self.host)
+        if (ip.is_unspecified or "%" in self.host) if ip else not re.fullmatch(HOST_NAME, self.host):
+            raise InputError(
+                "address must be the name or IP address at which devices reach this machine, with no https:// or port."
+            )
+        if self.device_broker and not self.own_broker:
+            raise InputError("device_broker needs a URL in broker too.")
+        self.own_broker, self.devices_broker  # noqa: B018, to refuse a bad URL now
+        if self.database and not re.match(r"\s*postgres(ql)?://", self.database, re.IGNORECASE):
+            raise InputError(
+                'database must be a URL such as postgresql://name:password@host/keyhole, or "" for SQLite.'
+            )
+
+    @property
+    def listen_host(self) -> str:
+        return _plain_host(self.listen).replace("localhost", LOOPBACK)
+
+    @property
+    def host(self) -> str:
+        """Where devices reach the server."""
+        return _plain_host(self.address) or self.listen_host
+
+    @property
+    def on_loopback(self) -> bool:
+        return bool((ip := as_ip(self.listen_host)) and ip.is_loopback)
+
+    @property
+    def uses_tls(self) -> bool:
+        return not self.on_loopback or self.broker.strip().lower() == "mosquitto"
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.uses_tls else 'http'}://{with_port(self.host, self.port)}"
+
+    @property
+    def own_broker(self) -> BrokerUrl | None:
+        """The operator's, if `serve` is not to run one."""
+        return None if self.broker.strip().lower() in ("auto", "mosquitto") else BrokerUrl.parse(self.broker, "broker")
+
+    @property
+    def shares_ingest(self) -> bool:
+        """The embedded broker has no shared subscriptions."""
+        return bool(self.database and (self.uses_tls or self.own_broker))
+
+    @property
+    def devices_broker(self) -> BrokerUrl | None:
+        """The server's own login never goes to a device."""
+        if self.device_broker:
+            return BrokerUrl.parse(self.device_broker, "device_broker")
+        return self.own_broker and self.own_broker._replace(username="", password="")
 
     @property
     def methods(self) -> tuple[Method, ...]:
@@ -84,14 +152,37 @@ class Settings(Struct, frozen=True):
         )
 
 
+def _plain_host(text: str) -> str:
+    text = text.strip().lower().strip("[]").removesuffix(".")
+    return str(as_ip(text) or text)
+
+
 TEMPLATE = """\
 # `keyhole serve` reads this file when it starts.
 {version}
 
-# HTTP, on this machine only. Invites hold the port, so it cannot change once devices have joined.
+# On any address but loopback, such as "0.0.0.0" for all, the server uses HTTPS and runs Mosquitto with mutual TLS.
+{listen}
+# The name or IP address at which devices reach it, if that is not `listen`. Invites hold it and the port, so devices
+# must join again if either changes.
+{address}
 {port}
-# MQTT. 0 takes any free port; devices ask for it.
+# "auto"; "mosquitto", for Mosquitto and HTTPS on loopback too; or your own, as mqtts://name:password@host:8883.
+{broker}
+# Of the broker that `serve` runs. 0 is 8883 on a network, and any free port on loopback. Devices ask for it.
 {broker_port}
+# With your own broker: the URL that devices get, if they need a login or another address. And a PEM file with the
+# authority of its certificate, if that is not a public one.
+{device_broker}
+{broker_authority}
+# PostgreSQL's URL, or "" for keyhole.db. `keyhole restore --database` moves a project.
+{database}
+
+# "auto" releases a model that passes the gate. With "manual", each waits for `keyhole approve`.
+{release}
+# A new model goes to this share of the fleet, and to all once it has stood for this long. 0 hours waits for `approve`.
+{rollout_share}
+{rollout_hours}
 
 # A campaign starts once this many devices are connected, and they hold enough examples.
 {min_devices}

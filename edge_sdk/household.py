@@ -80,11 +80,9 @@ class Household:
 
     def labels(self) -> list[str]:
         served = self.parts.releases.served
-        own = sorted(filter(None, self.parts.examples.count_by_label()), key=folded)
-        shown: dict[str, str] = {}
-        for label in (*(served.classifier.head.labels if served else ()), *own):
-            shown.setdefault(folded(label), label)
-        return list(shown.values())
+        shared, known = (served.classifier.head.labels, served.classifier.head.columns) if served else ((), {})
+        own = [label for label in self.parts.examples.count_by_label() if label and folded(label) not in known]
+        return [*shared, *sorted(own, key=folded)]
 
     def teach(self, picture: Image, label: str | None, question_id: str | None = None) -> None:
         with self._teaching:

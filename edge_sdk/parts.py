@@ -7,11 +7,14 @@ from functools import cached_property, partial
 from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.learning.questions import Questions
-from edge_sdk.link.http import HttpLink
+from edge_sdk.link.server import ServerLink
+from edge_sdk.privacy.credentials import Credentials
+from edge_sdk.protocol.signing import Signer
 from edge_sdk.store.database import Database
 from edge_sdk.store.examples import Examples
 from edge_sdk.store.folder import DeviceFolder
 from edge_sdk.store.gallery import Gallery
+from edge_sdk.store.server_keys import ServerKeys
 
 
 class Parts:
@@ -22,15 +25,16 @@ class Parts:
         self.folder = DeviceFolder.at(path)
         self.membership = self.folder.membership()
         self.settings = self.folder.settings()
-        self.http = HttpLink(self.membership.url, on_progress)
+        keys = ServerKeys(self.membership, self.folder.keyring_file)
+        self.server = ServerLink(self.membership.url, keys, self._credentials, on_progress)
         self.shelf = Shelf(
             self.folder.models,
-            self.http.download,
+            self.server.download,
             self.settings.threads,
             checkpoint=partial(on_progress, 0),
             accelerate=self.settings.accelerator == "auto",
         ).up_to(self.settings.top_stage)
-        self.releases = Releases(self.folder.release_file, self.membership, self.shelf)
+        self.releases = Releases(self.folder.release_file, self.membership, self.shelf, keys)
 
     @cached_property
     def database(self) -> Database:
@@ -57,3 +61,6 @@ class Parts:
         self.shelf.close()
         if "database" in vars(self):
             self.database.close()
+
+    def _credentials(self) -> Credentials:
+        return Credentials(Signer(self.folder.secrets().signing_key), self.membership.project)

@@ -13,10 +13,10 @@ from edge_sdk.errors import KeyholeError
 from edge_sdk.integrations.fleet_broker import remember_fleet_broker
 from edge_sdk.learning.participant import Participant
 from edge_sdk.learning.trainer import TrainerProcess, torch_is_installed
-from edge_sdk.link.mqtt import CONNECTED, MqttLink
+from edge_sdk.link.mqtt import CONNECTED, Broker, MqttLink
 from edge_sdk.parts import Parts
-from edge_sdk.protocol.messages import BrokerAddress, File
-from edge_sdk.protocol.signing import kind_of, verify
+from edge_sdk.protocol.messages import File
+from edge_sdk.protocol.signing import kind_of
 from edge_sdk.protocol.topics import Topics
 from edge_sdk.store.sent import record_sent
 
@@ -63,8 +63,8 @@ class Worker:
 
     def __init__(self, parts: Parts, stop: Stop) -> None:
         self._folder, self._membership, self._stop = parts.folder, parts.membership, stop
-        self._shelf, self._releases, self._http = parts.shelf, parts.releases, parts.http
-        self._parts = parts
+        self._parts, self._shelf, self._releases = parts, parts.shelf, parts.releases
+        self._prepared = False
         with suppress(KeyholeError):  # its thread says why, and tries again
             self._prepare()
         self._thread = threading.Thread(target=self._run, name="keyhole-rounds", daemon=True)
@@ -88,12 +88,13 @@ class Worker:
             start_trainer=trainer if torch_is_installed() else None,
             checkpoint=checkpoint,
         )
+        self._prepared = True
 
     def _run(self) -> None:
         while not self._stop.is_set():
             try:
                 self._releases.load()
-                if not hasattr(self, "_participant"):
+                if not self._prepared:
                     self._prepare()
                 if not self._parts.paused:
                     with suppress(Timeout), FileLock(self._folder.lock_file, timeout=0):
@@ -137,11 +138,10 @@ class Worker:
             self._stop.wait(min(left, TICK_SECONDS))
             self._stop.checkpoint()
 
-    def _locate_broker(self) -> tuple[str, int]:
-        reply = self._http.message("broker")
-        address = verify(reply, BrokerAddress, self._membership.server_key, self._membership.project)
-        remember_fleet_broker(self._folder, address.host, address.port)
-        return address.host, address.port
+    def _locate_broker(self) -> Broker:
+        broker = self._parts.server.locate_broker()
+        remember_fleet_broker(self._folder, broker.host, broker.port)
+        return broker
 
     def _tidy(self) -> None:
         """Dropping embeddings takes as long as there are examples, so it belongs inside a silence."""

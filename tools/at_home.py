@@ -73,15 +73,15 @@ def join_project(public: Path, scratch: Path, load: Load) -> Path:
         with closing(Server(project)):
             join(DeviceFolder.at(home), new_invite(project, 1), DeviceSettings(questions_per_day=PER_DAY))
             with closing(Parts(home)) as parts:
-                parts.releases.install(parts.http.message("release"))
+                parts.releases.install(parts.server.release())
         return home
 
 
 @contextmanager
 def fresh_copy(home: Path, load: Load, clock: Clock) -> Iterator[Household]:
     with tempfile.TemporaryDirectory() as scratch, closing(Parts(shutil.copytree(home, f"{scratch}/home"))) as parts:
-        parts.shelf = Shelf(parts.folder.models, parts.http.download, load=load)  # so each photo is embedded once
-        parts.releases = Releases(parts.folder.release_file, parts.membership, parts.shelf)
+        parts.shelf = Shelf(parts.folder.models, parts.server.download, load=load)  # so each photo is embedded once
+        parts.releases = Releases(parts.folder.release_file, parts.membership, parts.shelf, parts.releases.keys)
         parts.releases.load()
         yield Household(parts, clock)
 

@@ -6,21 +6,20 @@ Between campaigns the server takes a census now and then. Once one finds enough 
 import logging
 import math
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from aggregator.project import Project
-from aggregator.rounds import intake
 from aggregator.rounds.climbing import climb
 from aggregator.rounds.grouping import GATHERING_SHARE, finish_gathering, readable_updates
-from aggregator.rounds.releasing import Judgement, judge
+from aggregator.rounds.releasing import Judgement, Releasing
 from aggregator.rounds.schedule import Schedule, clip_for
 from aggregator.rounds.step import MOMENTUM, take_step
 from aggregator.store import queries
-from aggregator.store.tables import GroupRow, OfferRow, PlanRow, ProjectRow, StageRow, UpdateRow
+from aggregator.store.tables import GroupRow, OfferRow, PlanRow, ProjectRow, RoundRow, StageRow, UpdateRow
 from edge_sdk.privacy.noise import Entropy
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.keys import count_products
@@ -53,45 +52,51 @@ class Coordinator:
     def __init__(self, project: Project, *, private: bool = True, entropy: Entropy = os.urandom) -> None:
         self._project, self._settings, self._entropy = project, project.settings, entropy
         self._schedule = Schedule(project.settings, private)
-        with project.transaction() as session:  # an impossible number of keys is refused now, not in mid-campaign
+        with project.reading() as session:  # an impossible number of keys is refused now, not in mid-campaign
             self._schedule.keys(queries.trained_shapes(session, queries.project_row(session))[-1], 1)
+        self._announced: list[Packet] = []
 
-    def announcements(self) -> list[Packet]:
-        """The current release and the open plan, for the broker to retain."""
-        topics = self._project.topics
-        with self._project.transaction() as session:
-            packets = [Packet(topics.release, queries.current_release(session).payload, retain=True)]
-            if (row := queries.latest_plan(session)) and not row.closed:
-                packets.append(Packet(topics.plan, row.payload, retain=True))
-        return packets
-
-    def receive(self, packets: Sequence[Packet], now: float) -> list[Packet]:
-        """Store what devices sent, and return the receipts once it is on disk."""
-        with self._project.transaction() as session:
-            state = queries.project_row(session)
-            receipts = [intake.take(self._project, session, state, packet, now) for packet in packets]
-        return [receipt for receipt in receipts if receipt]
+    def announce_again(self) -> None:
+        """For a broker that may have lost what it retained."""
+        self._announced = []
 
     def tick(self, now: float) -> Tick:
-        """Close and open what is due. `now` is in seconds since 1970."""
-        closed = None
+        """Close and open what is due, and announce what has changed, here or by a command. `now` is Unix time."""
         with self._project.transaction() as session:
-            state, row = queries.project_row(session), queries.latest_plan(session)
-            connected = queries.connected_devices(session, now)
-            if row and row.gather_until is not None:
-                return Tick(finish_gathering(self._project, session, row, connected, now), None)
-            if row and not row.closed:
-                senders = session.scalar(select(func.count()).where(UpdateRow.plan == row.number)) or 0
-                expected = NEARLY_ALL * max(connected, self._settings.min_devices)
-                if now < row.deadline and (senders < expected or readable_updates(session, row) < expected):
-                    return Tick([], None)
-                if senders < (self._settings.min_devices if row.plan.is_census else 1):
-                    row.deadline = now + self._settings.round_seconds  # it does not count, and is announced again
-                else:
-                    closed = self._close(session, state, row, senders, now)
-            if (row is None or row.closed) and not self._open_next(session, state, connected, now) and not closed:
+            state = queries.project_row(session)
+            rosters, closed = self._advance(session, state, now)
+            if (due := queries.current_release(session).widen_at) is not None and due <= now:
+                self._releasing(session, now).widen("its time with a share of the fleet is up")
+            retained = self._retained(session, state)
+        news, self._announced = [packet for packet in retained if packet not in self._announced], retained
+        return Tick(news + rosters, closed)
+
+    def _retained(self, session: Session, state: ProjectRow) -> list[Packet]:
+        topics, row = self._project.topics, queries.latest_plan(session)
+        payloads = {topics.keyring: state.keyring, topics.release: queries.current_release(session).payload}
+        if row and (not row.closed or row.number == state.withdrawn_plan):
+            payloads[topics.plan] = b"" if row.closed else row.payload
+        return [Packet(topic, payload, retain=True) for topic, payload in payloads.items()]
+
+    def _advance(self, session: Session, state: ProjectRow, now: float) -> Tick:
+        closed, row, connected = None, queries.latest_plan(session), queries.connected_devices(session, now)
+        if row and row.gather_until is not None:
+            return Tick(finish_gathering(self._project, session, row, connected, now), None)
+        if row and not row.closed:
+            senders = queries.answers(session, row)
+            expected = NEARLY_ALL * max(connected, self._settings.min_devices)
+            if now < row.deadline and (senders < expected or readable_updates(session, row) < expected):
                 return Tick([], None)
-        return Tick(self.announcements(), closed)
+            if senders < (self._settings.min_devices if row.plan.is_census else 1):
+                row.deadline = now + self._settings.round_seconds  # it does not count
+                self.announce_again()
+                return Tick([], None)
+            closed = self._close(session, state, row, senders, now)
+        self._open_next(session, state, connected, now)
+        return Tick([], closed)
+
+    def _releasing(self, session: Session, now: float) -> Releasing:
+        return Releasing(session, self._project.files, self._settings, now)
 
     def _close(self, session: Session, state: ProjectRow, row: PlanRow, senders: int, now: float) -> ClosedRound | None:
         row.closed = True
@@ -105,21 +110,24 @@ class Coordinator:
         if not state.rounds_left:
             state.velocity, state.waiting_since, state.census_devices = None, None, 0
             session.execute(update(StageRow).values(velocity=None))
-        model = queries.training_model(session, state, self._project.files)
-        judgement = judge(session, state, self._project.files, self._project.signer, model, self._settings)
-        return ClosedRound(state.round, queries.stages(session)[state.stage].name, model, senders, judgement)
+        model, releasing = queries.training_model(session, state, self._project.files), self._releasing(session, now)
+        candidate, stage = releasing.assess(model, state.round), queries.stages(session)[state.stage].name
+        judgement = releasing.judge(candidate)
+        record = RoundRow(number=state.round, at=now, stage=stage, senders=senders, **judgement._asdict())
+        record.files, record.class_accuracy = msgspec.msgpack.encode(model), candidate.class_accuracy or {}
+        session.add(record)
+        return ClosedRound(state.round, stage, model, senders, judgement)
 
-    def _open_next(self, session: Session, state: ProjectRow, connected: int, now: float) -> bool:
+    def _open_next(self, session: Session, state: ProjectRow, connected: int, now: float) -> None:
         if not state.rounds_left:
             self._weigh_census(session, state)
         if not state.rounds_left:
             if connected < self._settings.min_devices:
                 _wait(state, f"devices: {connected:,} of {self._settings.min_devices:,} are connected")
-                return False
+                return
             if now < state.next_census_at and connected < RECOUNT_GROWTH * state.census_devices:
-                return False
+                return
         self._open_plan(session, state, connected, now)
-        return True
 
     def _weigh_census(self, session: Session, state: ProjectRow) -> None:
         """Start a campaign if the latest census, late answers included, found enough examples."""
@@ -139,7 +147,7 @@ class Coordinator:
 
     def _open_plan(self, session: Session, state: ProjectRow, connected: int, now: float) -> None:
         schedule, settings, census = self._schedule, self._settings, not state.rounds_left
-        number = latest.number + 1 if (latest := queries.latest_plan(session)) else 1
+        number = queries.newest_plan_number(session) + 1
         if (stage := schedule.stage(len(queries.stages(session)), state.round)) > state.stage:
             climb(session, self._project.files, state, stage)
         fleet, shapes = queries.counted_fleet(session), queries.trained_shapes(session, state)
@@ -160,12 +168,11 @@ class Coordinator:
             seconds=float(settings.round_seconds),
             key_maker=settings.key_maker,
             steps=settings.local_steps,
-            rate=max(1, fleet.homes)
-            * fleet.step_size(schedule.total_noise),  # the server then averages the homes' moves
+            rate=max(1, fleet.homes) * fleet.step_size(schedule.total_noise),  # the server averages the homes' moves
             l1=settings.device_l1 * (1 - MOMENTUM),  # momentum makes up the rest
             group_size=1 if census else settings.group_size,
         )
-        payload, deadline = self._project.signer.sign(plan), now + plan.seconds
+        payload, deadline = state.signer.sign(plan), now + plan.seconds
         products = [0] if census else [count_products(keys, covered) for covered in shapes[: state.stage + 2]]
         row = PlanRow(number=number, hash=digest(payload), payload=payload, products=products, deadline=deadline)
         row.gather_until = now + GATHERING_SHARE * plan.seconds if plan.group_size > 1 else None

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from aggregator.project import Project
 from aggregator.rounds.matching import Candidate, form_groups
+from aggregator.store.queries import project_row
 from aggregator.store.tables import DeviceRow, GroupRow, OfferRow, PlanRow, UpdateRow
 from edge_sdk.errors import RefusedError
 from edge_sdk.protocol.groups import largest_group, peer_code
@@ -41,7 +42,7 @@ def finish_gathering(project: Project, session: Session, row: PlanRow, expected:
     )
     if row.gather_until is None or (now < row.gather_until and heard < expected):
         return []
-    plan = row.plan
+    plan, signer = row.plan, project_row(session).signer
     row.gather_until, row.deadline = None, now + plan.seconds
     query = select(OfferRow, DeviceRow).join(DeviceRow).where(OfferRow.plan == row.number).order_by(DeviceRow.seat)
     offers = session.execute(query).all()
@@ -52,7 +53,7 @@ def finish_gathering(project: Project, session: Session, row: PlanRow, expected:
         for member, (_, device, offer) in zip(members, willing, strict=True)
     ]
     for seat, group in enumerate(form_groups(candidates, largest_group(plan)), plan.seats):
-        payload = project.signer.sign(Roster(project.id, row.hash, seat, tuple(members[place] for place in group)))
+        payload = signer.sign(Roster(project.id, row.hash, seat, tuple(members[place] for place in group)))
         session.add(GroupRow(plan=row.number, seat=seat, size=len(group), payload=payload))
         for stored, device, _ in (willing[place] for place in group):
             stored.group, device.last_group, device.owes_group = seat, digest(payload), True
@@ -85,5 +86,5 @@ def _may_join(device: DeviceRow) -> bool:
 
 def _roster(project: Project, session: Session, row: PlanRow, device: str, seat: int | None) -> Packet:
     group = None if seat is None else session.get_one(GroupRow, (row.number, seat))
-    payload = group.payload if group else project.signer.sign(Roster(project.id, row.hash, alone=device))
+    payload = group.payload if group else project_row(session).signer.sign(Roster(project.id, row.hash, alone=device))
     return Packet(project.topics.roster(device), payload)

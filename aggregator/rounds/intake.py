@@ -1,25 +1,30 @@
-"""Checking what devices send, storing it once, and answering with a receipt."""
+"""Checking what devices send, storing it once, and answering with a receipt. Any number of processes can do it."""
 
 import logging
-from typing import cast
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from aggregator.project import Project
-from aggregator.rounds.grouping import settle, take_offer
-from aggregator.store.tables import DeviceRow, GroupRow, OfferRow, PlanRow, ProjectRow, RefusalRow, UpdateRow
+from aggregator.rounds.enrolment import REVOKED
+from aggregator.rounds.grouping import take_offer
+from aggregator.rounds.storing import Updates
+from aggregator.security.rates import Limiter, Rate
+from aggregator.store import queries
+from aggregator.store.tables import DeviceRow, RefusalRow
 from edge_sdk.errors import RefusedError
-from edge_sdk.protocol.groups import WORD
-from edge_sdk.protocol.limits import MAX_EXAMPLES
-from edge_sdk.protocol.messages import CheckIn, Offer, Receipt, Roster, Update, Verdict
-from edge_sdk.protocol.signing import digest, peek, verify
+from edge_sdk.protocol.messages import CheckIn, Offer, Receipt, Update, Verdict
+from edge_sdk.protocol.signing import digest, verify
 from edge_sdk.protocol.topics import Packet
 
 log = logging.getLogger(__name__)
 
-KEPT_REFUSALS = 1000
-COUNT_SMOOTHING = 0.25
+# Counted apart, so that whoever can write to a device's topic cannot use up the device's own allowance with noise.
+SIGNED_RATE, UNSIGNED_RATE, COMPLAINT_RATE = Rate(3, 100), Rate(0.2, 30), Rate(1 / 60, 1)
+TOO_FAST = f"it sends more than {SIGNED_RATE.per_second:g} messages a second, and the rest get no receipt"
 REASONS = {
     "duplicate": "it is stored already, and counts once",
     "conflict": "the device has answered this plan with other bytes, so it may have a clone",
@@ -29,90 +34,103 @@ REASONS = {
 FromDevice = cast(type[Update | CheckIn | Offer], Update | CheckIn | Offer)
 
 
-def take(project: Project, session: Session, state: ProjectRow, packet: Packet, now: float) -> Packet | None:
-    """Handle one packet. Its reply may be sent only after the session commits."""
-    device = session.get(DeviceRow, project.topics.sender(packet.topic))
-    verdict: Verdict
-    try:
-        if device is None:
-            raise RefusedError("its topic names no device of this project")
-        message = verify(packet.payload, FromDevice, device.public_key, project.id)
-        if message.sender != device.id:
-            raise RefusedError("it names another sender")
-        if isinstance(message, Offer):
-            return take_offer(project, session, message, packet.payload)
-        if isinstance(message, CheckIn):
-            verdict = _take_check_in(device, message)
-        else:
-            verdict = _take_update(project, session, state, device, message, digest(packet.payload))
-        reason = REASONS.get(verdict, "")
-        if not reason:
-            device.last_seen = now
-    except RefusedError as refusal:
-        verdict, reason = "refused", str(refusal)
-    if verdict in ("refused", "conflict"):
-        _record_refusal(session, device, reason, now)
-    if device is None:
-        return None
-    seen = device.counter, device.check_in, session.scalar(select(func.max(PlanRow.number))) or 0
-    receipt = Receipt(project.id, state.epoch, device.id, digest(packet.payload), verdict, reason, *seen)
-    return Packet(project.topics.receipt(device.id), project.signer.sign(receipt))
+class Arrival(NamedTuple):
+    device: DeviceRow | None
+    payload: bytes
+    message: Update | CheckIn | Offer | RefusedError
+
+
+class Intake:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._signed, self._unsigned, self._complaints = map(Limiter, (SIGNED_RATE, UNSIGNED_RATE, COMPLAINT_RATE))
+        self.outcomes = Counter[str]()  # verdicts, and "dropped" for what is over a rate
+
+    def receive(self, packets: Sequence[Packet], now: float) -> list[Packet]:
+        """Store what devices sent, and return the replies once it is on disk."""
+        senders = [self._project.topics.sender(packet.topic) for packet in packets]
+        known = select(DeviceRow).where(DeviceRow.id.in_(set(filter(str.isalnum, senders)))).order_by(DeviceRow.id)
+        with self._project.database.shared() as session:
+            devices = {device.id: device for device in session.scalars(known.with_for_update())}
+            arrivals = [
+                arrival
+                for sender, packet in zip(senders, packets, strict=True)
+                if self._within_rate(session, arrival := self._checked(devices.get(sender), packet.payload), now)
+            ]
+            batch = _Batch(self._project, session, arrivals, now)
+            replies = [reply for arrival in arrivals if (reply := batch.take(arrival))]
+        self.outcomes += batch.verdicts
+        return replies
+
+    def _checked(self, device: DeviceRow | None, payload: bytes) -> Arrival:
+        try:
+            if device is None:
+                raise RefusedError("its topic names no device of this project")
+            if device.revoked_at is not None:
+                raise RefusedError(REVOKED)
+            message = verify(payload, FromDevice, device.public_key, self._project.id)
+            if message.sender != device.id:
+                raise RefusedError("it names another sender")
+        except RefusedError as refusal:
+            return Arrival(device, payload, refusal.with_traceback(None))
+        return Arrival(device, payload, message)
+
+    def _within_rate(self, session: Session, arrival: Arrival, now: float) -> bool:
+        signed, sender = not isinstance(arrival.message, RefusedError), arrival.device.id if arrival.device else ""
+        if (self._signed if signed else self._unsigned).allows(sender, now):
+            return True
+        self.outcomes["dropped"] += 1
+        if signed and self._complaints.allows(sender, now):
+            _record_refusal(session, arrival.device, TOO_FAST, now)
+        return False
+
+
+class _Batch:
+    def __init__(self, project: Project, session: Session, arrivals: Sequence[Arrival], now: float) -> None:
+        self._project, self._session, self._now = project, session, now
+        self._state, self._newest_plan = queries.project_row(session), queries.newest_plan_number(session)
+        updates = [arrival.message for arrival in arrivals if isinstance(arrival.message, Update)]
+        self._updates, self._signer = Updates(session, self._state, project.settings, updates), self._state.signer
+        self.verdicts = Counter[str]()
+
+    def take(self, arrival: Arrival) -> Packet | None:
+        (device, payload, message), its_hash = arrival, digest(arrival.payload)
+        verdict: Verdict
+        try:
+            if isinstance(message, RefusedError):
+                raise message
+            assert device
+            if isinstance(message, Offer):
+                return take_offer(self._project, self._session, message, payload)
+            if isinstance(message, CheckIn):
+                verdict = _take_check_in(device, message)
+            else:
+                verdict = self._updates.take(device, message, its_hash)
+            if not (reason := REASONS.get(verdict, "")):
+                device.last_seen = self._now
+            if verdict == "conflict":
+                device.cloned_at = self._now
+        except RefusedError as refusal:
+            verdict, reason = "refused", str(refusal)
+        self.verdicts[verdict] += 1
+        if verdict in ("refused", "conflict"):
+            _record_refusal(self._session, device, reason, self._now)
+        if device is None or device.revoked_at is not None:
+            return None
+        seen = device.counter, device.check_in, self._newest_plan
+        receipt = Receipt(self._project.id, self._state.epoch, device.id, its_hash, verdict, reason, *seen)
+        return Packet(self._project.topics.receipt(device.id), self._signer.sign(receipt))
 
 
 def _take_check_in(device: DeviceRow, check_in: CheckIn) -> Verdict:
     if check_in.number <= device.check_in:
         raise RefusedError(f"check-in {check_in.number} is a replay: {device.check_in} was seen already")
-    device.check_in = check_in.number
+    device.check_in, device.max_stage = check_in.number, check_in.max_stage
     return "accepted"
 
 
-def _take_update(
-    project: Project, session: Session, state: ProjectRow, device: DeviceRow, update: Update, its_hash: bytes
-) -> Verdict:
-    device.counter = max(device.counter, update.counter)  # refused or not, the device has paid for it
-    row = session.scalar(select(PlanRow).where(PlanRow.hash == update.plan))
-    if row is None:
-        raise RefusedError("it answers a plan that is unknown, or too old to use")
-    if stored := session.get(UpdateRow, (row.number, device.id)):
-        return "duplicate" if stored.hash == its_hash else "conflict"
-    plan = row.plan
-    if (update.epoch, update.round) != (plan.epoch, plan.round):
-        raise RefusedError("its epoch or round is not that of its plan")
-    if update.stage is not None and update.stage + 1 >= len(row.products):
-        raise RefusedError(f"its plan trains no added parameters of stage {update.stage}")
-    roster = _roster_of(session, row, update)
-    if len(update.products) != (size := row.count_products(update.stage) * (WORD.itemsize if roster else 2)):
-        raise RefusedError(f"it has {len(update.products)} bytes of products, not {size}")
-    # A home that is protected as a whole weighs as much as one example, and has budget for one campaign.
-    count = float(device.rounds < project.settings.rounds) if update.count is None else update.count
-    if not -15 * plan.count_noise <= count <= MAX_EXAMPLES + 15 * plan.count_noise:
-        raise RefusedError(f"no device can hold its count of {count:,.0f} examples")
-
-    content = {"stage": update.stage, "products": update.products, "group": roster.seat if roster else None}
-    session.add(UpdateRow(plan=row.number, device=device.id, hash=its_hash, **content))
-    if not plan.is_census:
-        device.rounds, device.group_size = device.rounds + 1, len(roster.members) if roster else 1
-        settle(device, update.roster)
-    if row.number > device.counted_in:
-        fresh = plan.is_census or device.counted_in < state.census
-        device.examples += (1 if fresh else COUNT_SMOOTHING) * (count - device.examples)
-        device.counted_in = row.number
-    return "late" if row.closed else "accepted"
-
-
-def _roster_of(session: Session, row: PlanRow, update: Update) -> Roster | None:
-    if update.roster is None:
-        return None
-    offer = session.get(OfferRow, (row.number, update.sender))
-    group = session.get(GroupRow, (row.number, offer.group)) if offer and offer.group is not None else None
-    if group is None or digest(group.payload) != update.roster:
-        raise RefusedError("it is masked under a roster that its sender was not given")
-    return peek(group.payload, Roster)
-
-
 def _record_refusal(session: Session, device: DeviceRow | None, reason: str, now: float) -> None:
-    log.warning("Refused a message%s: %s.", f" sent as {device.id}" if device else "", reason)
-    refusal = RefusalRow(at=now, device=device.id if device else None, reason=reason)
-    session.add(refusal)
-    session.flush()
-    session.execute(delete(RefusalRow).where(RefusalRow.id <= refusal.id - KEPT_REFUSALS))
+    sender = device.id if device else None
+    details = {"event": "refusal", "device": sender}
+    log.warning("Refused a message%s: %s.", f" sent as {sender}" if sender else "", reason, extra=details)
+    session.add(RefusalRow(at=now, device=sender, reason=reason))

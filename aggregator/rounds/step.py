@@ -31,7 +31,7 @@ def take_step(session: Session, state: ProjectRow, closing: PlanRow, project: Pr
     step = _Step(session, state, closing.plan, project)
     head = step.head
     weights = step.moved(state, Part(None, (head.shape,)), head.weights.ravel())
-    state.head = Head(head.labels, weights.reshape(head.weights.shape)).to_bytes()
+    state.head = Head(head.labels, weights.reshape(head.weights.shape), head.former).to_bytes()
     for stage in queries.stages(session):
         if stage.added:
             added = Added.from_bytes(stage.added)

@@ -16,7 +16,7 @@ from aggregator.models.export import export_model
 from aggregator.models.options import picture_side
 from aggregator.photo_sets import Photos, known_photos, read_set, spread
 from aggregator.rounds.step import MOST_GUIDING_PHOTOS
-from aggregator.settings import Settings
+from aggregator.settings import OPERATING_SETTINGS, Settings
 from aggregator.simulation.cache import EmbeddingCache
 from aggregator.simulation.campaigns import Campaigns
 from aggregator.simulation.costs import stage_costs, trained_parameters
@@ -32,7 +32,7 @@ from edge_sdk.privacy.budget import Budget, Unit
 from edge_sdk.protocol.limits import MAX_STAGES
 from edge_sdk.terminal import meter, say
 
-UNREPORTED = ("version", "port", "broker_port", "min_devices", "min_examples", "round_seconds", "public", "validation")
+UNREPORTED = (*OPERATING_SETTINGS, "version", "min_devices", "min_examples", "round_seconds", "public", "validation")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from PIL.Image import Image
 from aggregator.project import Project
 from aggregator.rounds.coordinator import ClosedRound, Coordinator
 from aggregator.rounds.enrolment import admit, new_invite
+from aggregator.rounds.intake import Intake
+from aggregator.store.queries import project_row
 from edge_sdk.inference.encoder import Encoder
 from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
@@ -27,6 +29,7 @@ from edge_sdk.protocol.topics import Packet
 from edge_sdk.store.database import Database
 from edge_sdk.store.examples import Examples
 from edge_sdk.store.folder import Membership, Secrets
+from edge_sdk.store.server_keys import ServerKeys
 
 STEPS_PER_ROUND = 4
 
@@ -80,13 +83,16 @@ class World:
 
     def start_server(self) -> None:
         self._coordinator = Coordinator(self.project, private=self._private, entropy=self._generator.bytes)
-        self.publish(self._coordinator.announcements())
+        self._intake = Intake(self.project)
 
     def join(self, budget: Budget, max_stage: int = MAX_STAGES, *, has_torch: bool = True) -> Home:
         secrets = Secrets(self._generator.bytes(32), self._generator.bytes(32))
-        membership = enrol(new_invite(self.project, 1), secrets, partial(admit, self.project))
+        keys = ServerKeys(invite := new_invite(self.project, 1))
+        with self.project.reading() as session:
+            keys.adopt(project_row(session).keyring)
+        membership = enrol(invite, secrets, keys.keyring, partial(admit, self.project))
         shelf = self.shelf.up_to(max_stage)
-        releases = Releases(self._scratch / f"{membership.device}.release", membership, shelf)
+        releases = Releases(self._scratch / f"{membership.device}.release", membership, shelf, keys)
         releases.install(self.project.signed_release())
         home = Home(membership, secrets, budget, Database(None, create=True), shelf, releases, has_torch)
         self.homes.append(home)
@@ -143,7 +149,7 @@ class World:
                 if packet.topic.endswith(("/update", "/check-in")):
                     to_server.append(packet)
             if to_server:
-                self.publish(self._coordinator.receive(to_server, self.now))
+                self.publish(self._intake.receive(to_server, self.now))
 
     def _download(self, file: File, part: Path) -> None:
         shutil.copyfile(self.project.files.folder / file.sha256, part)

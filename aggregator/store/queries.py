@@ -1,5 +1,7 @@
 """The questions that several parts of the server ask of the database."""
 
+import re
+
 import numpy as np
 from msgspec.structs import replace
 from sqlalchemy import func, select
@@ -7,13 +9,19 @@ from sqlalchemy.orm import Session
 
 from aggregator.decoding.fleet import Fleet
 from aggregator.store.files import Files
-from aggregator.store.tables import DeviceRow, PlanRow, ProjectRow, ReleaseRow, StageRow
+from aggregator.store.tables import DeviceRow, PlanRow, ProjectRow, ReleaseRow, StageRow, UpdateRow
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.limits import CHECK_IN_SECONDS
 from edge_sdk.protocol.messages import Model, Stage
 from edge_sdk.protocol.weights import Added, Shape
 
 CONNECTED_SECONDS = 2.5 * CHECK_IN_SECONDS
+IN_FLEET = DeviceRow.revoked_at.is_(None)
+
+
+def plain_id(typed: str) -> str:
+    """An id as stored, from one as pasted."""
+    return re.sub("[^0-9a-z]", "", typed.lower())
 
 
 def project_row(session: Session) -> ProjectRow:
@@ -45,12 +53,25 @@ def latest_plan(session: Session) -> PlanRow | None:
     return session.scalar(select(PlanRow).order_by(PlanRow.number.desc()).limit(1))
 
 
+def newest_plan_number(session: Session) -> int:
+    return session.scalar(select(func.max(PlanRow.number))) or 0
+
+
+def answers(session: Session, plan: PlanRow) -> int:
+    return session.scalar(select(func.count()).where(UpdateRow.plan == plan.number)) or 0
+
+
+def best_release(session: Session) -> ReleaseRow | None:
+    scored = select(ReleaseRow).where(ReleaseRow.sets_bar, ReleaseRow.accuracy.is_not(None))
+    return session.scalar(scored.order_by(ReleaseRow.accuracy.desc(), ReleaseRow.number).limit(1))
+
+
 def current_release(session: Session) -> ReleaseRow:
     return session.scalars(select(ReleaseRow).order_by(ReleaseRow.number.desc()).limit(1)).one()
 
 
 def joined_devices(session: Session) -> int:
-    return session.scalar(select(func.count()).select_from(DeviceRow)) or 0
+    return session.scalar(select(func.count()).where(IN_FLEET)) or 0
 
 
 def seats_taken(session: Session) -> int:
@@ -59,11 +80,15 @@ def seats_taken(session: Session) -> int:
 
 
 def connected_devices(session: Session, now: float) -> int:
-    return session.scalar(select(func.count()).where(DeviceRow.last_seen >= now - CONNECTED_SECONDS)) or 0
+    return session.scalar(select(func.count()).where(IN_FLEET, DeviceRow.last_seen >= now - CONNECTED_SECONDS)) or 0
 
 
 def counted_fleet(session: Session) -> Fleet:
     """The devices that have answered since the latest census opened."""
     since = max(1, project_row(session).census)
-    rows = session.execute(select(DeviceRow.examples, DeviceRow.group_size).where(DeviceRow.counted_in >= since)).all()
-    return Fleet.from_counts(*np.array(rows, float).reshape(-1, 2).T)
+    counts = select(DeviceRow.examples, DeviceRow.group_size).where(IN_FLEET, DeviceRow.counted_in >= since)
+    return Fleet.from_counts(*np.array(list(map(tuple, session.execute(counts))), float).reshape(-1, 2).T)
+
+
+def revoked_devices(session: Session) -> list[str]:
+    return list(session.scalars(select(DeviceRow.id).where(DeviceRow.revoked_at >= 0).order_by(DeviceRow.id)))

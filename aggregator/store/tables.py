@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from edge_sdk.protocol.messages import Plan, Stage
-from edge_sdk.protocol.signing import peek, unpack
+from edge_sdk.protocol.messages import Model, Plan, Release, Rollout, Stage
+from edge_sdk.protocol.signing import Signer, peek, unpack
 
 
 class Base(DeclarativeBase):
@@ -19,7 +19,13 @@ class ProjectRow(Base):
 
     __tablename__ = "project"
     id: Mapped[str] = mapped_column(primary_key=True)
-    epoch: Mapped[int] = mapped_column(default=1)
+    epoch: Mapped[int] = mapped_column(BigInteger, default=1)
+    root_key: Mapped[bytes]  # its public half
+    signing_key: Mapped[bytes]
+    authority: Mapped[str]  # its certificate and key
+    keyring: Mapped[bytes]  # as the root key signed it
+    ingest_secret: Mapped[bytes]  # names the shared subscription
+    broker_port: Mapped[int] = mapped_column(default=0)  # that `serve` took, for its ingest workers
     built_with: Mapped[dict[str, Any]]  # the model's settings
     chosen: Mapped[dict[str, Any]]  # what "auto" among them came to
     validation_labels: Mapped[list[int]]
@@ -34,6 +40,11 @@ class ProjectRow(Base):
     next_census_at: Mapped[float] = mapped_column(default=0)
     census_devices: Mapped[int] = mapped_column(default=0)  # the most connected at any census of this wait
     waiting_for: Mapped[str | None]
+    withdrawn_plan: Mapped[int] = mapped_column(default=0)  # which the broker should no longer hand out
+
+    @property
+    def signer(self) -> Signer:
+        return Signer(self.signing_key)
 
 
 class StageRow(Base):
@@ -55,7 +66,32 @@ class InviteRow(Base):
     __tablename__ = "invites"
     id: Mapped[str] = mapped_column(primary_key=True)
     token: Mapped[bytes]
+    uses: Mapped[int]
     uses_left: Mapped[int]
+    note: Mapped[str]
+    created_at: Mapped[float]
+    expires_at: Mapped[float | None]
+    revoked_at: Mapped[float | None]
+
+    def state(self, now: float) -> str:
+        if self.revoked_at is not None:
+            return "revoked"
+        if self.uses_left < 1:
+            return "used up"
+        return "expired" if self.expires_at is not None and self.expires_at <= now else "open"
+
+
+class TokenRow(Base):
+    """An operator's token or, with a parent, a browser's session."""
+
+    __tablename__ = "tokens"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[bytes] = mapped_column(index=True, unique=True)
+    note: Mapped[str] = mapped_column(default="")
+    read_only: Mapped[bool]
+    created_at: Mapped[float]
+    parent: Mapped[str | None]
+    expires_at: Mapped[float | None]
 
 
 class DeviceRow(Base):
@@ -63,7 +99,12 @@ class DeviceRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     public_key: Mapped[bytes]
     seat: Mapped[int] = mapped_column(index=True, unique=True)
+    invite: Mapped[str] = mapped_column(default="", index=True)
+    joined_at: Mapped[float] = mapped_column(default=0)
+    revoked_at: Mapped[float | None] = mapped_column(index=True)
+    cloned_at: Mapped[float | None]  # when it last sent two different answers to one plan
     last_seen: Mapped[float | None]
+    max_stage: Mapped[int | None]
     counter: Mapped[int] = mapped_column(BigInteger, default=0)
     check_in: Mapped[int] = mapped_column(BigInteger, default=0)
     examples: Mapped[float] = mapped_column(default=0)  # its noised counts, smoothed
@@ -98,6 +139,7 @@ class PlanRow(Base):
     deadline: Mapped[float]
     gather_until: Mapped[float | None]  # while it waits for offers
     closed: Mapped[bool] = mapped_column(default=False)
+    void: Mapped[bool] = mapped_column(default=False)  # its updates are stored, but move nothing
 
     @property
     def plan(self) -> Plan:
@@ -134,12 +176,44 @@ class UpdateRow(Base):
     used: Mapped[bool] = mapped_column(default=False, index=True)
 
 
+class RoundRow(Base):
+    __tablename__ = "rounds"
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[float]
+    stage: Mapped[str]
+    senders: Mapped[int]
+    files: Mapped[bytes]
+    accuracy: Mapped[float | None]  # on the validation photos
+    class_accuracy: Mapped[dict[str, Any]]
+    release: Mapped[int | None]
+    objection: Mapped[str | None]
+
+    @property
+    def model(self) -> Model:
+        return unpack(self.files, Model)
+
+
 class ReleaseRow(Base):
     __tablename__ = "releases"
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     payload: Mapped[bytes]
-    accuracy: Mapped[float | None]  # on the validation photos
+    at: Mapped[float]
+    reason: Mapped[str]
+    accuracy: Mapped[float | None]  # of its newest model, on the validation photos
     class_scores: Mapped[list[float]]
+    class_accuracy: Mapped[dict[str, Any]]
+    sets_bar: Mapped[bool] = mapped_column(default=True)  # for the gate
+    rolled_back: Mapped[bool] = mapped_column(default=False)
+    widen_at: Mapped[float | None]  # when a staged model goes to all
+
+    @property
+    def release(self) -> Release:
+        return peek(self.payload, Release)
+
+    @property
+    def newest(self) -> Release | Rollout:
+        release = self.release
+        return release.rollout or release
 
 
 class RefusalRow(Base):

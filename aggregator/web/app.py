@@ -1,50 +1,49 @@
-"""The routes that devices use. Whatever they return is signed, or named by a signed hash."""
+"""The HTTP server: routes for devices, the operator's API, the dashboard and the vitals, behind one guard."""
 
-import re
+from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from aggregator.project import Project
-from aggregator.rounds.enrolment import admit
-from edge_sdk.errors import RefusedError
-from edge_sdk.protocol.messages import BrokerAddress
+from aggregator.serving.broker_access import BrokerAccess
+from aggregator.store.database import UnavailableError
+from aggregator.web.api import api_routes
+from aggregator.web.dashboard import dashboard_routes
+from aggregator.web.device_routes import device_routes
+from aggregator.web.guard import Guard
+from aggregator.web.pages import refusal
+from aggregator.web.vitals import Vitals, vitals_routes
+from edge_sdk.errors import InputError, RefusedError
 
-MAX_JOIN_BYTES = 4096
+
+def create_app(project: Project, access: BrokerAccess, vitals: Vitals) -> Guard:
+    app = FastAPI(
+        title="Keyhole",
+        version=version("keyhole-fl"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # those pages load scripts from the internet
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.include_router(device_routes(project, access), include_in_schema=False)
+    app.include_router(dashboard_routes(project, vitals), include_in_schema=False)
+    app.include_router(vitals_routes(project, vitals), include_in_schema=False)
+    app.include_router(api_routes(project))
+    app.mount("/static", StaticFiles(packages=[("aggregator.web", "static")]))
+    for kind in (HTTPException, RequestValidationError, InputError, RefusedError, UnavailableError, OSError):
+        app.add_exception_handler(kind, _answer_error)
+    return Guard(app, project)
 
 
-class Signed(Response):
-    media_type = "application/octet-stream"
-
-
-def create_app(project: Project, broker_address: BrokerAddress) -> FastAPI:
-    app = FastAPI(title="Keyhole", docs_url=None, redoc_url=None)  # those pages load scripts from the internet
-
-    @app.post("/v1/join", response_class=Signed)
-    async def join(request: Request) -> Response:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_JOIN_BYTES:
-                return PlainTextResponse(f"a join has at most {MAX_JOIN_BYTES} bytes", 413)
-        try:
-            return Signed(await run_in_threadpool(admit, project, bytes(body)))
-        except RefusedError as reason:
-            return PlainTextResponse(str(reason), 403)
-
-    @app.get("/v1/broker", response_class=Signed)
-    def broker() -> Response:
-        return Signed(project.signer.sign(broker_address))
-
-    @app.get("/v1/release", response_class=Signed)
-    def release() -> Response:
-        return Signed(project.signed_release())
-
-    @app.get("/v1/files/{sha256}", response_class=Signed)
-    def file(sha256: str) -> Response:
-        if not re.fullmatch("[0-9a-f]{64}", sha256) or not (project.files.folder / sha256).is_file():
-            return PlainTextResponse("there is no such file", 404)
-        return FileResponse(project.files.folder / sha256, media_type=Signed.media_type)
-
-    return app
+def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return refusal(request, 422, f"{first['loc'][-1]!s:.60}: {first['msg']}.")
+    if isinstance(error, InputError | RefusedError):
+        return refusal(request, 409 if isinstance(error, InputError) else 403, str(error))
+    return refusal(request, 503, "The server cannot use its database or disk for now. Its log says why.")

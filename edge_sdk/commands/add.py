@@ -12,7 +12,8 @@ from edge_sdk.capture.folders import MOST_NAMED, Photo, Skips, find_photos, read
 from edge_sdk.commands import device_folder
 from edge_sdk.errors import InputError
 from edge_sdk.parts import Parts
-from edge_sdk.protocol.labels import folded, label_columns
+from edge_sdk.protocol.head import Head
+from edge_sdk.protocol.labels import folded
 from edge_sdk.terminal import progress, say
 
 
@@ -38,17 +39,17 @@ def add(device: Path, photos: Path, verbose: bool) -> None:
     if not outcomes:
         raise InputError(f"No photo in {photos} could be read.")
     if served := parts.releases.served:
-        _remark_on_own_labels({photo.label or "" for photo in first_copies.values()}, served.classifier.head.labels)
+        _remark_on_own_labels({photo.label or "" for photo in first_copies.values()}, served.classifier.head)
     click.echo(
         f"Added {outcomes['added']:,} examples. Already known: {outcomes['known']:,}. "
         f"Relabelled: {outcomes['relabelled']:,}. Unusable: {len(found) - outcomes.total():,}."
     )
 
 
-def _remark_on_own_labels(labels: set[str], project_labels: tuple[str, ...]) -> None:
-    shared = label_columns(project_labels)
+def _remark_on_own_labels(labels: set[str], head: Head) -> None:
+    shared = head.columns
     if own := sorted(label for label in labels if folded(label) not in shared):
         say(
             f"Only this device learns {', '.join(map(repr, own)):.200}. "
-            f"The shared model's labels are {', '.join(project_labels):.200}."
+            f"The shared model's labels are {', '.join(head.labels):.200}."
         )

@@ -47,12 +47,16 @@ GROUPS_CONSENT = "It shares its noise with other devices. If they all work for t
 @click.option("--quiet-hours", metavar="22:00-07:00|none", help="When no question is put.")
 @click.option("--yes", is_flag=True, help="Consent without being asked.")
 def join(device: Path, code: str, profile: str | None, yes: bool, **flags: str | None) -> None:
-    """Join the project that the invite CODE names, and fetch its model."""
+    """Join the project that the invite CODE names, and fetch its model. Joining again keeps all that is stored."""
     folder, invite = DeviceFolder.at(device), Invite.from_code(code)
     given = {name: value for name, value in flags.items() if value is not None}
     settings = _anchored(check_settings(({} if profile is None else read_profile(profile)) | given, DeviceSettings))
     remarks = _remarks(settings)
-    joining.check_joinable(folder)
+    if joining.check_joinable(folder, invite):
+        if given or profile:
+            raise InputError(f"{folder.root} has joined already, and keeps its settings: edit {folder.settings_file}.")
+        settings = folder.settings()
+        remarks = _remarks(settings)
     if yes:
         for remark in remarks:
             say(remark)
@@ -64,7 +68,7 @@ def join(device: Path, code: str, profile: str | None, yes: bool, **flags: str |
             meter("Fetching the model", unit="B", unit_scale=True, delay=0.5) as bar,
             closing(Parts(device, bar.update)) as parts,
         ):
-            parts.releases.install(parts.http.message("release"))
+            parts.releases.install(parts.server.release())
     except (KeyholeError, OSError) as error:
         say(f"The model is not here yet, and `run` will try again: {error}")
     click.echo(f"Joined project {membership.project} as device {membership.device}, with ε = {settings.epsilon:g}.")

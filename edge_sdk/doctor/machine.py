@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edge_sdk.doctor.findings import Finding
-from edge_sdk.link.http import SET_THE_CLOCK
+from edge_sdk.link.tls import SET_THE_CLOCK
 
 EARLIEST_YEAR = 2026
 MOST_SKEW_SECONDS = 300

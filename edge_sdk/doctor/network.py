@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from edge_sdk.doctor.findings import Finding
 from edge_sdk.errors import RefusedError, UnreachableError
-from edge_sdk.link.http import CertificateDateError
-from edge_sdk.link.mqtt import MqttLink
+from edge_sdk.link.mqtt import Broker, MqttLink
+from edge_sdk.link.tls import CertificateDateError
 from edge_sdk.parts import Parts
-from edge_sdk.protocol.messages import BrokerAddress
-from edge_sdk.protocol.signing import verify
 from edge_sdk.protocol.topics import Topics
 
 PATIENCE_SECONDS = 15.0
@@ -28,25 +26,24 @@ def check_network(parts: Parts) -> Reached:
     if parts.paused:
         return _no_server(Finding("Server", "skipped", "A paused device contacts nobody.", "`resume` ends the pause."))
     try:
-        address = verify(parts.http.message("broker"), BrokerAddress, membership.server_key, membership.project)
-        server_time = parts.http.server_time()
+        broker, server_time = parts.server.locate_broker(), parts.server.server_time()
     except CertificateDateError as error:
         return _no_server(Finding("Server", "FAILED", str(error)))
     except UnreachableError as error:
         advice = f"Check this device's network, then ask the operator whether `keyhole serve` is running. {MEANWHILE}"
         return _no_server(Finding("Server", "FAILED", str(error), advice))
     except RefusedError as reason:
-        text = f"{membership.url} is not the server that this device joined: {reason}."
-        advice = "Look for a Wi-Fi login page. If the operator has made a new project, join it in a new folder."
+        text = f"{membership.url} is not the server that this device joined, or has turned it away: {reason}."
+        advice = "Look for a Wi-Fi login page. Else ask the operator for a new invite."
         return _no_server(Finding("Server", "FAILED", text, advice))
     server = Finding("Server", "ok", f"{membership.url} answers, with the project's signature.")
-    return Reached([server, _check_broker(address)], server_time)
+    return Reached([server, _check_broker(broker, membership.project)], server_time)
 
 
-def _check_broker(address: BrokerAddress) -> Finding:
+def _check_broker(address: Broker, project: str) -> Finding:
     """Each link has a client id of its own, so this does not push a running device off the broker."""
     name, give_up = f"{address.host}:{address.port}", time.monotonic() + PATIENCE_SECONDS
-    with closing(MqttLink(lambda: (address.host, address.port), [Topics(address.project).release], 1)) as link:
+    with closing(MqttLink(lambda: address, [Topics(project).release], 1)) as link:
         while not link.trouble and time.monotonic() < give_up:
             link.receive(POLL_SECONDS)
             if link.is_connected:

@@ -11,10 +11,11 @@ from edge_sdk.inference.encoder import Encoder
 from edge_sdk.inference.guesses import ReleasedHead
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.protocol.messages import Release
-from edge_sdk.protocol.signing import verify
+from edge_sdk.protocol.rollout import release_for
 from edge_sdk.protocol.weights import check_size
 from edge_sdk.store.durable import write_durably
 from edge_sdk.store.folder import Membership
+from edge_sdk.store.server_keys import ServerKeys
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +27,17 @@ class Served(NamedTuple):
 
 
 class Releases:
-    def __init__(self, path: Path, membership: Membership, shelf: Shelf) -> None:
-        self._path, self._membership, self._shelf = path, membership, shelf
+    def __init__(self, path: Path, membership: Membership, shelf: Shelf, keys: ServerKeys | None = None) -> None:
+        self._path, self._device, self._shelf = path, membership.device, shelf
+        self.keys = keys or ServerKeys(membership)
         self.served: Served | None = None  # replaced whole, so a frame sees one release or the other
         self._last_read = b""
 
     def verified(self, payload: bytes) -> Release:
-        return verify(payload, Release, self._membership.server_key, self._membership.project)
+        return release_for(self._device, self.keys.verify(payload, Release))
 
     def stored(self) -> Release | None:
+        """None also after the server has replaced its key: a thief may have signed one that nothing could follow."""
         try:
             return self.verified(self._path.read_bytes())
         except (FileNotFoundError, RefusedError):
@@ -68,7 +71,7 @@ class Releases:
             payload = self._path.read_bytes() if self._path.exists() else b""
             if payload != self._last_read:
                 self._last_read = payload
-                self.served = self._loaded(self.verified(payload))
+                self.served = self._loaded(release_for(self._device, self.keys.verify_stored(payload, Release)))
         except (RefusedError, OSError) as error:
             log.warning("The stored release cannot be served until it is fetched again: %s.", error)
 

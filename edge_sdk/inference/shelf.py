@@ -44,7 +44,7 @@ class Shelf:
 
         With `accelerate`, classifiers guess on a GPU if there is one, and the shelf must be closed.
         """
-        self._folder, self._download, self._max_stage = folder, download, MAX_STAGES
+        self._folder, self._download, self.max_stage = folder, download, MAX_STAGES
         self._threads, self._load = threads, load
         self._checkpoint, self._accelerate = checkpoint, accelerate
         self._accelerators: dict[File, Accelerator] = {}
@@ -55,11 +55,11 @@ class Shelf:
     def up_to(self, max_stage: int) -> "Shelf":
         """The same shelf, for a device that goes no higher than this stage."""
         shelf = copy.copy(self)
-        shelf._max_stage = max_stage
+        shelf.max_stage = max_stage
         return shelf
 
     def usable(self, model: Model) -> Model:
-        return Model(model.head, model.stages[: self._max_stage + 1], min(model.stage, self._max_stage))
+        return Model(model.head, model.stages[: self.max_stage + 1], min(model.stage, self.max_stage))
 
     def fetch(self, model: Model) -> None:
         """Bring to the disk what inference needs now, and the encoders of the stages to come, and try each graph.

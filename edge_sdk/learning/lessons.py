@@ -9,7 +9,7 @@ from edge_sdk.arrays import Floats, Integers, softmax
 from edge_sdk.learning.trainer import Trainer, TrainerError
 from edge_sdk.privacy.mechanism import Gradients
 from edge_sdk.protocol.head import Head
-from edge_sdk.protocol.labels import folded, label_columns
+from edge_sdk.protocol.labels import folded
 from edge_sdk.protocol.weights import Added, Shape
 from edge_sdk.store.examples import Labelled
 
@@ -25,7 +25,7 @@ class HeadLesson:
     stage: int | None = None
 
     def __init__(self, examples: Sequence[Labelled], head: Head, read_embeddings: Read) -> None:
-        columns = label_columns(head.labels)
+        columns = head.columns
         known = [example for example in examples if folded(example.label) in columns]
         self.fingerprints: Sequence[bytes] = [example.fingerprint for example in known]
         self.parameters = head.weights.ravel()

@@ -20,7 +20,7 @@ from edge_sdk.privacy.outbox import Outbox, read_progress
 from edge_sdk.protocol.keys import Holder
 from edge_sdk.protocol.limits import CHECK_IN_SECONDS
 from edge_sdk.protocol.messages import Model, Plan, Receipt, Release, Roster
-from edge_sdk.protocol.signing import Signer, digest, verify
+from edge_sdk.protocol.signing import Signer, digest
 from edge_sdk.protocol.topics import Packet, Topics
 from edge_sdk.store.database import Database
 from edge_sdk.store.examples import Examples
@@ -52,7 +52,8 @@ class Participant:
     ) -> None:
         """`checkpoint` is called often during long work, and can raise to break it off."""
         self._membership, self._database, self._releases, self._entropy = membership, database, releases, entropy
-        signer = Signer(secrets.signing_key)
+        self._keys, signer = releases.keys, Signer(secrets.signing_key)
+        self._signing_key, self._max_stage = self._keys.keyring.signing_key, shelf.max_stage
         self._topics, self._public_key = Topics(membership.project), signer.public_key
         self._outbox = Outbox(database, signer, membership.project, budget, entropy)
         examples = Examples(database, secrets.fingerprint_key)
@@ -98,7 +99,13 @@ class Participant:
     def receive(self, packet: Packet) -> None:
         """It is not told the time, which could be the moment at which work on the examples ended."""
         subject = packet.topic.rpartition("/")[2]
+        if not packet.payload:
+            return  # MQTT's way to take a retained message back
         try:
+            if packet.topic == self._topics.keyring:
+                self._keys.adopt(packet.payload)
+                set_notice(self._database, subject, None)
+            self._drop_what_a_former_key_signed()
             if packet.topic == self._topics.plan:
                 self._take_plan(packet.payload)
             elif packet.topic == self._topics.release:
@@ -125,8 +132,12 @@ class Participant:
         grouped = self._plan is not None and self._plan[0].group_size > 1 and self._outbox.budget.peers != "none"
         return grouped and self._group is None
 
+    def _drop_what_a_former_key_signed(self) -> None:
+        if (key := self._keys.keyring.signing_key) != self._signing_key:
+            self._signing_key, self._plan, self._release, self._group = key, None, None, None
+
     def _take_plan(self, payload: bytes) -> None:
-        plan = verify(payload, Plan, self._membership.server_key, self._membership.project)
+        plan = self._keys.verify(payload, Plan)
         if digest(payload) == read_progress(self._database).plan_hash:
             return  # a broker hands out the retained plan on every connection
         self._outbox.check(plan)
@@ -136,7 +147,7 @@ class Participant:
             self._offer_retry.reset()
 
     def _take_roster(self, payload: bytes) -> None:
-        group = Group(verify(payload, Roster, self._membership.server_key, self._membership.project), digest(payload))
+        group = Group(self._keys.verify(payload, Roster), digest(payload))
         if not group.roster.members and group.roster.alone != self._membership.device:
             raise RefusedError("it is for another device")
         if self._group and group.roster.plan == self._group.roster.plan and group != self._group:
@@ -154,7 +165,7 @@ class Participant:
             self._release_retry.reset()
 
     def _take_receipt(self, payload: bytes) -> None:
-        receipt = verify(payload, Receipt, self._membership.server_key, self._membership.project)
+        receipt = self._keys.verify(payload, Receipt)
         if receipt.device != self._membership.device:
             raise RefusedError(f"it is for the device {receipt.device}")
         if self._outbox.acknowledge(receipt):
@@ -210,7 +221,7 @@ class Participant:
     def _due_packets(self, now: float) -> list[Packet]:
         device, packets = self._membership.device, []
         if self._check_in_retry.take(now):
-            check_in = self._outbox.check_in()
+            check_in = self._outbox.check_in(self._max_stage)
             self._check_in_hash, self._checked_in_at = digest(check_in), now
             packets.append(Packet(self._topics.check_in(device), check_in))
         if self._confirmed and self._resend.take(now):

@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_sdk.arrays import Floats, Integers, unit_rows
 from edge_sdk.inference.guesses import ReleasedHead, Scores
-from edge_sdk.protocol.labels import folded, label_columns
+from edge_sdk.protocol.labels import folded
 
 # Distances are 1 − cosine. These three are shares of the usual distance between two pictures.
 RIDGE = 0.3
@@ -55,7 +55,7 @@ class PersonalFit:
 
     def __init__(self, released: ReleasedHead) -> None:
         self._released, head = released, released.head
-        self._head, self._labels, self._places = head, list(head.labels), label_columns(head.labels)
+        self._head, self._labels, self._places = head, list(head.labels), head.columns
         self._rows: dict[bytes, int] = {}
         self._used = 0
         self._embeddings, self._columns = np.zeros((16, head.width), np.float32), np.zeros(16, int)

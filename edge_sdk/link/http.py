@@ -1,32 +1,35 @@
 """Requests to the one server that the device joined. No redirect or proxy can send them elsewhere."""
 
 import ssl
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 
 from edge_sdk.errors import RefusedError, UnreachableError
+from edge_sdk.link.tls import blame_the_clock
 from edge_sdk.protocol.limits import MAX_MESSAGE_BYTES
 from edge_sdk.protocol.messages import File
 
 TIMEOUT_SECONDS = 15
 CHUNK_BYTES = 1 << 18
-OUT_OF_DATE = {9: "is not valid yet", 10: "has expired"}  # OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID and _HAS_EXPIRED
-SET_THE_CLOCK = "Set the clock: `sudo timedatectl set-ntp true`, with a network that reaches a time server."
-
-
-class CertificateDateError(UnreachableError):
-    """The device's clock lies outside the dates of the server's certificate."""
+TRY_LATER = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
 
 
 class HttpLink:
-    def __init__(self, url: str, on_chunk: Callable[[int], object] = lambda size: None) -> None:
+    def __init__(
+        self,
+        url: str,
+        on_chunk: Callable[[int], object] = lambda size: None,
+        tls: ssl.SSLContext | None = None,
+        authorization: str = "",
+    ) -> None:
         """`on_chunk` hears of each piece of a download. It can raise to break the download off."""
-        self._url, self._on_chunk = url, on_chunk
+        self._url, self._on_chunk, self._tls = url, on_chunk, tls
+        self._headers = {"Authorization": authorization} if authorization else {}
 
     def message(self, route: str, body: bytes | None = None) -> bytes:
         with self._response(route, body, {}) as response:
@@ -34,7 +37,7 @@ class HttpLink:
 
     def server_time(self) -> float | None:
         """Unsigned, so fit only for advice."""
-        with self._response("broker", None, {}) as response, suppress(ValueError, OverflowError):
+        with self._response("keyring", None, {}) as response, suppress(ValueError, OverflowError):
             return parsedate_to_datetime(response.getheader("Date", "")).timestamp()
         return None
 
@@ -63,21 +66,17 @@ class HttpLink:
     @contextmanager
     def _response(self, route: str, body: bytes | None, headers: dict[str, str]) -> Iterator[HTTPResponse]:
         scheme, _, address = self._url.partition("://")
-        kind = HTTPSConnection if scheme == "https" else HTTPConnection
+        kind = partial(HTTPSConnection, context=self._tls) if scheme == "https" else HTTPConnection
         try:
             with closing(kind(address, timeout=TIMEOUT_SECONDS)) as connection:
-                connection.request("GET" if body is None else "POST", f"/v1/{route}", body, headers)
+                connection.request("GET" if body is None else "POST", f"/v1/{route}", body, self._headers | headers)
                 response = connection.getresponse()
-                if response.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                if response.status >= HTTPStatus.INTERNAL_SERVER_ERROR or response.status in TRY_LATER:
                     raise HTTPException(f"status {response.status}")
                 if response.status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
                     reason = repr(response.read(200))[2:-1]
                     raise RefusedError(f"the server answered {response.status}: {reason}")
                 yield response
         except (OSError, HTTPException, UnicodeError, OverflowError) as error:
-            if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in OUT_OF_DATE:
-                raise CertificateDateError(
-                    f"The certificate of {self._url} {OUT_OF_DATE[error.verify_code]} by this device's clock, which "
-                    f"says {time.strftime('%Y-%m-%d')}. {SET_THE_CLOCK} If the clock is right, tell the operator."
-                ) from None
+            blame_the_clock(error, self._url)
             raise UnreachableError(f"The request to {self._url} failed ({error!s:.100}).") from None

@@ -1,19 +1,20 @@
 """An MQTT 3.1.1 connection that comes back by itself. Devices and the server both use it."""
 
 import logging
-import queue
 import random
 import secrets
+import ssl
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 from paho.mqtt.client import Client, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_sdk.errors import KeyholeError, UnreachableError
-from edge_sdk.protocol.limits import MAX_MESSAGE_BYTES
+from edge_sdk.link.inbox import Inbox
+from edge_sdk.link.tls import blame_the_clock
 from edge_sdk.protocol.topics import Packet
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,21 @@ KEEPALIVE_SECONDS = 60
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 30.0
 
 
+class Broker(NamedTuple):
+    host: str
+    port: int
+    tls: ssl.SSLContext | None = None
+    username: str = ""
+    password: str = ""
+
+
 class MqttLink:
-    def __init__(self, locate: Callable[[], tuple[str, int]], topics: Sequence[str], backlog: int) -> None:
-        """`locate` gives the broker's host and port. Past `backlog` unread messages, new ones are dropped."""
+    def __init__(self, locate: Callable[[], Broker], topics: Sequence[str], backlog: int) -> None:
+        """`locate` is asked before each connection. Past `backlog` unread messages of a topic, more are dropped."""
         self._locate, self._topics = locate, topics
-        self._inbox: queue.Queue[Packet] = queue.Queue(backlog)
+        self.inbox = Inbox(backlog)
         self._client: Client | None = None
+        self.connections = 0
         self.trouble: str | None = None  # why the latest try failed, until one succeeds
         self._connected, self._dropped, self._closing = threading.Event(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._stay_connected, name="keyhole-mqtt", daemon=True)
@@ -39,11 +49,7 @@ class MqttLink:
         return self._client is not None
 
     def receive(self, wait: float, most: int = 500) -> list[Packet]:
-        packets: list[Packet] = []
-        with suppress(queue.Empty):
-            packets.append(self._inbox.get(timeout=wait))
-            while len(packets) < most:
-                packets.append(self._inbox.get_nowait())
+        packets = self.inbox.take(wait, most)
         if self._connected.is_set():
             self._connected.clear()
             packets.insert(0, CONNECTED)
@@ -91,20 +97,31 @@ class MqttLink:
             else:
                 client.subscribe([(topic, 1) for topic in self._topics])
 
-        def on_subscribe(*_: object) -> None:
-            self._client, self.trouble = client, None
-            self._connected.set()
+        def on_subscribe(_client: Client, _data: object, _id: int, reasons: list[ReasonCode], _: object) -> None:
+            nonlocal refusal
+            if any(reason.is_failure for reason in reasons):
+                refusal = "its access rules forbid the project's topics"
+                self._dropped.set()
+            else:
+                self._client, self.trouble, self.connections = client, None, self.connections + 1
+                self._connected.set()
 
         client.on_connect, client.on_subscribe = on_connect, on_subscribe
-        client.on_message = lambda _client, _data, message: self._keep(message.topic, bytes(message.payload))
+        client.on_message = lambda _client, _data, message: self.inbox.put(message.topic, bytes(message.payload))
         client.on_disconnect = lambda *_: self._dropped.set()
         client.suppress_exceptions = True  # one in a callback would end paho's thread without a word
         client.enable_logger(log.getChild("paho"))
         self._dropped.clear()
-        host, port = self._locate()
+        host, port, tls, username, password = self._locate()
+        client.max_inflight_messages_set(0)  # receipts for a whole fleet must not queue behind a window of 20
+        if tls:
+            client.tls_set_context(tls)
+        if username:
+            client.username_pw_set(username, password)
         try:
             client.connect(host, port, KEEPALIVE_SECONDS)
         except OSError as error:
+            blame_the_clock(error, f"the broker at {host}:{port}")
             raise UnreachableError(f"The broker at {host}:{port} cannot be reached ({error}).") from None
         client.loop_start()
         while not self._closing.is_set() and not self._dropped.wait(KEEPALIVE_SECONDS) and client.is_connected():
@@ -115,7 +132,3 @@ class MqttLink:
         client.loop_stop()
         if not subscribed and not self._closing.is_set():
             raise UnreachableError(f"The broker at {host}:{port} did not take the connection ({refusal}).")
-
-    def _keep(self, topic: str, payload: bytes) -> None:
-        with suppress(queue.Full):
-            self._inbox.put_nowait(Packet(topic, payload[: MAX_MESSAGE_BYTES + 1]))  # still too large, so still refused

@@ -11,6 +11,7 @@ from edge_sdk.privacy.noise import Entropy
 from edge_sdk.protocol.groups import share_of, to_words
 from edge_sdk.protocol.invites import Invite, invite_proof
 from edge_sdk.protocol.keys import Keys
+from edge_sdk.protocol.limits import MAX_STAGES
 from edge_sdk.protocol.messages import CheckIn, Join, Offer, Plan, Receipt, Roster, Update
 from edge_sdk.protocol.products import pack_products
 from edge_sdk.protocol.signing import Signer, digest, short_id
@@ -101,12 +102,14 @@ class Outbox:
             connection.execute("DELETE FROM outbox WHERE counter <= ?", (counter - KEPT_UPDATES,))
         return payload
 
-    def check_in(self) -> bytes:
+    def check_in(self, max_stage: int = MAX_STAGES) -> bytes:
         """Say that the device is there. It holds nothing about the examples, and so costs nothing."""
         with self._database.transaction() as connection:
             connection.execute("UPDATE progress SET check_in = check_in + 1")
             number = read_progress(self._database).check_in
-        return self._signer.sign(CheckIn(self._project, self._sender, number, self._entropy(16)))
+        return self._signer.sign(
+            CheckIn(self._project, self._sender, number, self._entropy(16), min(max_stage, MAX_STAGES))
+        )
 
     def offer(self, plan_hash: bytes) -> bytes:
         """Ask for a place in a group. Like a check-in, it costs nothing."""

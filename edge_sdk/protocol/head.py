@@ -1,6 +1,7 @@
 """The head: the labels and the matrix that all stages share, and its file format."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,23 +9,34 @@ import numpy as np
 
 from edge_sdk.arrays import Floats, softmax
 from edge_sdk.errors import InputError, RefusedError
-from edge_sdk.protocol.labels import label_list
-from edge_sdk.protocol.limits import MAX_LABELS, MAX_WIDTH
+from edge_sdk.protocol.labels import folded, label_columns, label_list
+from edge_sdk.protocol.limits import MAX_LABEL_CHARACTERS, MAX_LABELS, MAX_WIDTH
 from edge_sdk.protocol.signing import unpack
 from edge_sdk.protocol.weights import Shape, check_size, pack_weights, unpack_weights
 
+MAX_FORMER_NAMES = 2 * MAX_LABELS
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_LABEL_CHARACTERS)]
+Column = Annotated[int, msgspec.Meta(ge=0)]
 
-class HeadFile(msgspec.Struct):
+
+class HeadFile(msgspec.Struct, omit_defaults=True):
     version: Literal[1]
     labels: Annotated[list[str], msgspec.Meta(max_length=MAX_LABELS)]
     width: Annotated[int, msgspec.Meta(ge=1, le=MAX_WIDTH)]
     weights: bytes
+    former: Annotated[dict[Name, Column], msgspec.Meta(max_length=MAX_FORMER_NAMES)] = {}
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
     labels: tuple[str, ...]
     weights: Floats  # width × labels
+    former: Mapping[str, int] = field(default_factory=dict)  # the columns of names that the operator has replaced
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """The column of each folded name, under which a home may have stored its examples."""
+        return {folded(name): column for name, column in self.former.items()} | label_columns(self.labels)
 
     @property
     def width(self) -> int:
@@ -42,7 +54,8 @@ class Head:
         return softmax(embeddings.astype(np.float64) @ self.weights.astype(np.float64))
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode(HeadFile(1, list(self.labels), self.width, pack_weights(self.weights)))
+        stored = HeadFile(1, list(self.labels), self.width, pack_weights(self.weights), dict(self.former))
+        return msgspec.msgpack.encode(stored)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Head":
@@ -52,4 +65,7 @@ class Head:
             labels = label_list(stored.labels)
         except InputError as error:
             raise RefusedError(f"the head's labels are unusable: {error}") from None
-        return cls(labels, unpack_weights(stored.weights, stored.width * len(labels)).reshape(stored.width, -1))
+        if max(stored.former.values(), default=0) >= len(labels):
+            raise RefusedError("a former name stands for a label that the head does not have")
+        weights = unpack_weights(stored.weights, stored.width * len(labels))
+        return cls(labels, weights.reshape(stored.width, -1), stored.former)

@@ -15,6 +15,7 @@ Bytes16 = Annotated[bytes, Meta(min_length=16, max_length=16)]
 Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Number = Annotated[int, Meta(ge=0, lt=2**53)]
 Positive = Annotated[int, Meta(ge=1, lt=2**53)]
+Pem = Annotated[str, Meta(max_length=limits.MAX_PEM_CHARACTERS)]
 
 
 class File(Struct, frozen=True):
@@ -121,6 +122,7 @@ class CheckIn(Message, tag="check-in", frozen=True):
     sender: Id
     number: Positive
     nonce: Bytes16  # so that no old receipt can pass for the answer
+    max_stage: Annotated[int, Meta(ge=0, le=limits.MAX_STAGES)] = limits.MAX_STAGES  # by its settings
 
 
 class Offer(Message, tag="offer", frozen=True):
@@ -160,12 +162,22 @@ class Receipt(Message, tag="receipt", frozen=True):
     plan: Number  # the number of the server's latest
 
 
+class Rollout(Struct, frozen=True):
+    """What a share of the fleet serves in place of the release's own model."""
+
+    share: Annotated[float, Meta(gt=0, lt=1)]
+    round: Number
+    model: Model
+    landmarks: File | None = None
+
+
 class Release(Message, tag="release", frozen=True):
     epoch: Positive
     number: Number  # 0 is the model before any round
     round: Number
     model: Model
     landmarks: File | None = None  # in a head's format
+    rollout: Rollout | None = None
 
 
 class Join(Message, tag="join", frozen=True):
@@ -182,3 +194,24 @@ class Welcome(Message, tag="welcome", frozen=True):
 class BrokerAddress(Message, tag="broker", frozen=True):
     host: Annotated[str, Meta(min_length=1, max_length=253)]
     port: Annotated[int, Meta(ge=1, le=65535)]
+    tls: bool = False
+    authority: Pem = ""  # of the broker's certificate. Empty stands for the system's authorities
+    certificate: Pem = ""  # for the device that asked
+    username: Annotated[str, Meta(max_length=1000)] = ""
+    password: Annotated[str, Meta(max_length=1000)] = ""
+
+
+class Keyring(Message, tag="keyring", frozen=True):
+    """The only message that the key in the invite signs. It names the keys in daily use, which can so be replaced."""
+
+    number: Number
+    signing_key: Bytes32
+    former_keys: Annotated[tuple[Bytes32, ...], Meta(max_length=limits.MAX_FORMER_KEYS)] = ()
+    authority: Pem = ""  # of the HTTPS certificate
+
+
+class Pass(Message, tag="pass", frozen=True):
+    """Goes with a device's HTTP requests."""
+
+    sender: Id
+    tls_key: Annotated[bytes, Meta(min_length=65, max_length=65)]  # an uncompressed point of P-256

@@ -22,6 +22,10 @@ class Topics:
     def release(self) -> str:
         return f"keyhole/{self.project}/release"
 
+    @property
+    def keyring(self) -> str:
+        return f"keyhole/{self.project}/keyring"
+
     def update(self, device: str) -> str:
         return f"keyhole/{self.project}/device/{device}/update"
 
@@ -35,7 +39,7 @@ class Topics:
         return f"keyhole/{self.project}/device/{device}/roster"
 
     def read_by_device(self, device: str) -> list[str]:
-        return [self.receipt(device), self.roster(device), self.release, self.plan]
+        return [self.keyring, self.receipt(device), self.roster(device), self.release, self.plan]
 
     def read_by_server(self) -> list[str]:
         return [self.update("+"), self.check_in("+")]

@@ -25,7 +25,7 @@ class Secrets(msgspec.Struct, frozen=True):
 class Membership(msgspec.Struct, frozen=True):
     url: ServerUrl
     project: Id
-    server_key: Bytes32
+    server_key: Bytes32  # the invite's, which signs keyrings
     device: Id
     seat: Number
     version: Literal[1] = 1
@@ -58,6 +58,10 @@ class DeviceFolder:
     @property
     def release_file(self) -> Path:
         return self.root / "release.bin"
+
+    @property
+    def keyring_file(self) -> Path:
+        return self.root / "keyring.bin"
 
     @property
     def models(self) -> Path:

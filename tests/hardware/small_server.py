@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 
-from edge_sdk.protocol.messages import BrokerAddress
+from edge_sdk.protocol.messages import BrokerAddress, Keyring
 from edge_sdk.store.folder import DeviceFolder
 from tests.device.makers import PROJECT, SERVER
 
@@ -28,15 +28,17 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def small_server(folder, broker_port, tls=None):
+def small_server(folder, broker_port, tls=None, authority=""):
     """It also points the device's folder at itself."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.routes = {"/v1/broker": SERVER.sign(BrokerAddress(PROJECT, "127.0.0.1", broker_port))}
+        server.routes["/v1/keyring"] = SERVER.sign(Keyring(PROJECT, 1, SERVER.public_key, (), authority))
         server.asked, server.date = [], None
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         device, url = DeviceFolder.at(folder), f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
         device.membership_file.write_bytes(msgspec.json.encode(msgspec.structs.replace(device.membership(), url=url)))
+        device.keyring_file.write_bytes(server.routes["/v1/keyring"])
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

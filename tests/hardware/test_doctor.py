@@ -16,7 +16,7 @@ from edge_sdk.commands.doctor import doctor
 from edge_sdk.doctor import machine, model, store
 from edge_sdk.doctor.camera import check_camera
 from edge_sdk.inference import accelerator, shelf
-from edge_sdk.link.mqtt import CONNECTED, MqttLink
+from edge_sdk.link.mqtt import CONNECTED, Broker, MqttLink
 from edge_sdk.protocol.topics import Packet
 from edge_sdk.settings import DeviceSettings
 from edge_sdk.store.folder import DeviceFolder
@@ -71,13 +71,13 @@ def test_a_sound_device_passes_beside_its_running_self(make_project, stack, tmp_
 def test_it_publishes_nothing_and_changes_no_file(folder, mosquitto, stack):
     port = mosquitto()
     server = stack.enter_context(small_server(folder, port))
-    listener = stack.enter_context(closing(MqttLink(lambda: ("127.0.0.1", port), ["#"], 10)))
+    listener = stack.enter_context(closing(MqttLink(lambda: Broker("127.0.0.1", port), ["#"], 10)))
     wait_until(lambda: CONNECTED in listener.receive(1))
     settle(folder, home_assistant=f"mqtt://127.0.0.1:{port}")
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     assert Report(folder).verdicts("Broker", "Home Assistant") == ["ok", "ok"]
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
-    assert set(server.asked) == {"/v1/broker"}
+    assert set(server.asked) == {"/v1/keyring", "/v1/broker"}
     listener.send([Packet("last", b"")])
     assert wait_until(lambda: listener.receive(1)) == [Packet("last", b"")]
 

@@ -12,7 +12,7 @@ import pytest
 from edge_sdk import KeyholeError
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.link.http import HttpLink
-from edge_sdk.link.mqtt import MqttLink
+from edge_sdk.link.mqtt import Broker, MqttLink
 from edge_sdk.protocol.messages import File, Model, Release, Stage
 from edge_sdk.protocol.topics import Packet, Topics
 from edge_sdk.store.folder import DeviceFolder
@@ -74,7 +74,7 @@ def test_inference_goes_on_and_nothing_is_lost_and_all_recovers(folder, small_di
         with pytest.raises(KeyholeError, match="disk is full"):
             device(*attempt)
     release = SERVER.sign(Release(PROJECT, 1, 2, 2, Model(make_file(HEAD.to_bytes()), (Stage(make_file(graph)),))))
-    operator = stack.enter_context(closing(MqttLink(lambda: ("127.0.0.1", port), ["none"], 1)))
+    operator = stack.enter_context(closing(MqttLink(lambda: Broker("127.0.0.1", port), ["none"], 1)))
     wait_until(lambda: operator.is_connected)
     operator.send([Packet(Topics(PROJECT).release, release, retain=True)])
     wait_until(lambda: "disk is full" in device.log or "disk is too full" in device.log)

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from aggregator.listening import free_port
-from edge_sdk.link.mqtt import MqttLink
+from edge_sdk.link.mqtt import Broker, MqttLink
 from edge_sdk.protocol.messages import Model, Release, Stage
 from edge_sdk.protocol.topics import Packet, Topics
 from tests.device.makers import PROJECT, SERVER, make_file, make_graph
@@ -68,7 +68,7 @@ def test_a_device_at_work_does_only_what_the_unit_allows(mosquitto, stack, tmp_p
     folder = joined_folder(state / "device", source=str(photo), page=f"127.0.0.1:{free_port()}")
     stack.enter_context(small_server(folder, port)).routes[f"/v1/files/{make_file(graph).sha256}"] = graph
     release = SERVER.sign(Release(PROJECT, 1, 2, 2, Model(make_file(HEAD.to_bytes()), (Stage(make_file(graph)),))))
-    operator = stack.enter_context(closing(MqttLink(lambda: ("127.0.0.1", port), ["none"], 1)))
+    operator = stack.enter_context(closing(MqttLink(lambda: Broker("127.0.0.1", port), ["none"], 1)))
     wait_until(lambda: operator.is_connected)
     operator.send([Packet(Topics(PROJECT).release, release, retain=True)])
 

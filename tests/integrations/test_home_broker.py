@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from aggregator.broker import embedded_broker
+from aggregator.serving.embedded_broker import embedded_broker
 from edge_sdk import Device, KeyholeError
 from edge_sdk.integrations.fleet_broker import remember_fleet_broker
 from edge_sdk.integrations.home_assistant import HomeAssistant, mirror, service

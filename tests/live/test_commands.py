@@ -74,7 +74,8 @@ def test_a_failed_join_names_its_cause_and_can_be_run_again(make_project, tmp_pa
     assert "keyhole serve" in error_line(device_cli, "join", home, code, "--yes")
     with serving(project):
         device_command("join", home, code, "--yes", "--epsilon", "2")
-        assert "joined a project already" in error_line(device_cli, "join", home, code, "--yes")
+        another = new_invite(make_project(pretrain=True), 1).to_code()
+        assert "joined a project already" in error_line(device_cli, "join", home, another, "--yes")
         assert "used up" in error_line(device_cli, "join", tmp_path / "other", code, "--yes")
     assert device_status(home)["epsilon"] == 2
     assert server_status(project)["devices"] == 1
@@ -98,11 +99,11 @@ def test_add_names_what_it_skips_and_adds_nothing_twice(make_project, join, tmp_
     ("route", "body", "code"),
     [
         ("files/..%2Fsecrets.json", None, 404),
-        ("files/" + "0" * 64, None, 404),
+        ("files/" + "0" * 64, None, 403),
         ("join", b"x", 403),
         ("join", bytes(5000), 413),
     ],
-    ids=["outside the files", "unknown file", "misshapen join", "oversized join"],
+    ids=["outside the files", "no pass", "misshapen join", "oversized join"],
 )
 def test_bad_requests_are_refused(make_project, route, body, code):
     project, opener = make_project(), urllib.request.build_opener(urllib.request.ProxyHandler({}))

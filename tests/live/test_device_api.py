@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from aggregator.rounds.coordinator import Coordinator
+from aggregator.rounds.intake import Intake
 from edge_sdk import Device, KeyholeError
 from edge_sdk.inference import trial
 from edge_sdk.inference.confined import Confined
@@ -84,8 +84,8 @@ def test_a_release_s_landmarks_reach_the_device_and_stay_on_its_shelf(trained):
 
 
 def test_a_paused_device_sends_nothing_and_the_record_holds_all_that_the_server_got(make_project, join, monkeypatch):
-    project, arrived, receive = make_project(rounds=2, round_seconds=1, min_devices=1), [], Coordinator.receive
-    monkeypatch.setattr(Coordinator, "receive", lambda *given: arrived.extend(given[1]) or receive(*given))
+    project, arrived, receive = make_project(rounds=2, round_seconds=1, min_devices=1), [], Intake.receive
+    monkeypatch.setattr(Intake, "receive", lambda *given: arrived.extend(given[1]) or receive(*given))
     with serving(project):
         folder = join(project, "home")
         device_command("pause", folder)

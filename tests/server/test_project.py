@@ -8,14 +8,14 @@ from alembic.migration import MigrationContext
 
 from aggregator.project import DATABASE_FILE, SECRETS_FILE, Project
 from aggregator.settings import Settings
-from aggregator.store.database import open_database
+from aggregator.store.database import Database
 from aggregator.store.tables import Base
 from edge_sdk.errors import InputError
 from edge_sdk.settings_file import read_settings
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
-    engine = open_database(tmp_path / "new.db")
+    engine = Database(tmp_path / "new.db").engine
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
     engine.dispose()

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -70,7 +71,7 @@ def release_twin(folder: Path) -> tuple[int, str, int]:
     import onnx
 
     from aggregator.project import Project
-    from aggregator.rounds.releasing import release_start
+    from aggregator.rounds.releasing import Releasing
     from aggregator.store import queries
 
     with closing(Project(folder)) as project:
@@ -80,7 +81,7 @@ def release_twin(folder: Path) -> tuple[int, str, int]:
             graph.doc_string = os.urandom(8).hex()
             twin = project.files.put(graph.SerializeToString())
             row.files = msgspec.msgpack.encode(msgspec.structs.replace(row.start, encoder=twin))
-            release_start(session, queries.project_row(session), project.files, project.signer, 0, project.settings)
+            Releasing(session, project.files, project.settings, time.time()).start_afresh("a twin of the encoder")
         return project.release().number, twin.sha256, twin.size
 
 

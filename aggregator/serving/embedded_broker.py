@@ -8,21 +8,20 @@ from contextlib import contextmanager, suppress
 
 from amqtt.broker import Broker
 
-from aggregator.listening import listen
-from aggregator.project import HOST
+from aggregator.addresses import LOOPBACK
+from aggregator.listening import free_port
 
 
 @contextmanager
 def embedded_broker(port: int) -> Iterator[int]:
     """Run a broker in a thread, and yield its port."""
-    with listen(port, "broker_port") as probe:  # amqtt binds for itself, and would explain a taken port badly
-        port = probe.getsockname()[1]
+    port = free_port(port, "broker_port")
     for chatty in ("amqtt", "transitions"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     started, stop = threading.Event(), threading.Event()
 
     async def serve() -> None:
-        listeners = {"default": {"type": "tcp", "bind": f"{HOST}:{port}"}}
+        listeners = {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}}
         plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
         broker = Broker({"listeners": listeners, "plugins": plugins})
         try:

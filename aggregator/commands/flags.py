@@ -19,7 +19,11 @@ MODEL_FLAGS: Flags = {
     "ladder": ("auto|none", "Whether the first rounds run on distilled students."),
 }
 SERVING_FLAGS: Flags = {
+    "listen": ("IP", "Any but loopback turns on HTTPS, and Mosquitto with mutual TLS."),
+    "address": ("HOST", "Where devices reach the server, if that is not --listen."),
     "port": ("N", "The HTTP port."),
+    "broker": ("auto|mosquitto|URL", "The MQTT broker."),
+    "database": ("URL", "PostgreSQL, in place of SQLite."),
     "min-devices": ("N", "Devices that must be connected before a campaign starts."),
     "round-seconds": ("N", "A round's deadline."),
 }

@@ -1,0 +1,51 @@
+"""Taking access away: from a device, an invite, a token, or whoever has the server's keys."""
+
+from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy.orm import Session
+
+from aggregator.project import Project
+from aggregator.rounds.interrupting import abandon_plan
+from aggregator.rounds.releasing import Releasing
+from aggregator.security.keyring import renew_keys
+from aggregator.store import queries
+from aggregator.store.tables import DeviceRow, InviteRow, OfferRow, TokenRow, UpdateRow
+from edge_sdk.errors import InputError
+
+
+def revoke(project: Project, now: float, name: str, *, with_devices: bool = False) -> str:
+    """`name` is the id of a device, an invite or a token. Return what was done."""
+    name = queries.plain_id(name)
+    with project.transaction() as session:
+        if invite := session.get(InviteRow, name):
+            invite.revoked_at = invite.revoked_at or now
+            count = _revoke_devices(session, DeviceRow.invite == name, now) if with_devices else None
+            return f"Revoked invite {name}" + ("." if count is None else f", and {count:,} devices that joined by it.")
+        if with_devices:
+            raise InputError(f"No invite has the id {name!r:.40}. `keyhole list PROJECT invites` shows them.")
+        if session.get(DeviceRow, name):
+            _revoke_devices(session, DeviceRow.id == name, now)
+            return f"Revoked device {name}."
+        if session.get(TokenRow, name):
+            session.execute(delete(TokenRow).where((TokenRow.id == name) | (TokenRow.parent == name)))
+            return f"Revoked token {name}."
+    raise InputError(f"No device, invite or token has the id {name!r:.40}. `keyhole list` shows them.")
+
+
+def rotate(project: Project, now: float, *, authority_too: bool = False) -> None:
+    """Devices take the new keys by themselves, because the root key vouches for them."""
+    root = project.root()
+    with project.transaction() as session:
+        state = queries.project_row(session)
+        renew_keys(state, root, now, authority_too=authority_too)
+        abandon_plan(session, state)
+        Releasing(session, project.files, project.settings, now).sign_again()
+
+
+def _revoke_devices(session: Session, which: ColumnElement[bool], now: float) -> int:
+    """What they have sent that no step has used yet goes too."""
+    chosen = select(DeviceRow.id).where(which, queries.IN_FLEET)
+    count = len(session.scalars(chosen).all())
+    session.execute(delete(UpdateRow).where(UpdateRow.device.in_(chosen), ~UpdateRow.used))
+    session.execute(delete(OfferRow).where(OfferRow.device.in_(chosen), OfferRow.group.is_(None)))
+    session.execute(update(DeviceRow).where(which, queries.IN_FLEET).values(revoked_at=now, weight=None))
+    return count

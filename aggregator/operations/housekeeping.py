@@ -1,0 +1,51 @@
+"""Dropping old history, so that a project's disk stays bounded."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from aggregator.project import Project
+from aggregator.store import queries
+from aggregator.store.tables import PlanRow, RefusalRow, ReleaseRow, RoundRow, TokenRow
+from edge_sdk.protocol.messages import File, Model
+
+KEPT_ROUNDS = KEPT_RELEASES = 200
+KEPT_REFUSALS = 1000
+
+
+def files_lock(project: Project) -> FileLock:
+    """While it is held, no model file is removed."""
+    return FileLock(project.folder / "files.lock")
+
+
+def tidy(project: Project, now: float) -> None:
+    with project.transaction() as session:
+        best = queries.best_release(session)
+        old = ReleaseRow.number <= queries.current_release(session).number - KEPT_RELEASES
+        session.execute(delete(ReleaseRow).where(old, ReleaseRow.number != (best.number if best else -1)))
+        session.execute(delete(RoundRow).where(RoundRow.number <= queries.project_row(session).round - KEPT_ROUNDS))
+        newest = session.scalar(select(func.max(RefusalRow.id))) or 0
+        session.execute(delete(RefusalRow).where(RefusalRow.id <= newest - KEPT_REFUSALS))
+        session.execute(delete(TokenRow).where(TokenRow.expires_at <= now))
+    # Only now, or a failed commit would bring back rows without their files. Files are only added in such a
+    # transaction, so none can be on its way into a row.
+    with suppress(Timeout), files_lock(project).acquire(timeout=0), project.transaction() as session:
+        needed = {file.sha256 for file in needed_files(session)}
+        for path in project.files.folder.iterdir():
+            if path.name not in needed:
+                path.unlink()
+
+
+def needed_files(session: Session) -> Iterator[File]:
+    models: list[Model] = [row.plan.model for row in session.scalars(select(PlanRow))]
+    models += [row.model for row in session.scalars(select(RoundRow))]
+    for row in session.scalars(select(ReleaseRow)):
+        for edition in (row.release, row.newest):
+            models.append(edition.model)
+            yield from filter(None, [edition.landmarks])
+    yield from (model.head for model in models)
+    for stage in {*(row.start for row in queries.stages(session)), *(one for model in models for one in model.stages)}:
+        yield from (stage.encoder, *((stage.tail.graph, stage.tail.network, stage.tail.added) if stage.tail else ()))

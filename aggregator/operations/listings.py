@@ -1,0 +1,173 @@
+"""A project's history and members, as the commands, the API and the dashboard show them. Times are Unix seconds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import ColumnElement, UnaryExpression, func, select, true
+
+from aggregator.project import Project
+from aggregator.store import queries
+from aggregator.store.tables import DeviceRow, InviteRow, RefusalRow, ReleaseRow, RoundRow, TokenRow
+
+Show = Literal["all", "connected", "silent", "clones", "revoked"]
+Order = Literal["weight", "contact", "joined"]
+ORDERS: dict[Order, UnaryExpression[float]] = {
+    "weight": func.coalesce(DeviceRow.weight, 1e9).asc(),
+    "contact": func.coalesce(DeviceRow.last_seen, 0).asc(),
+    "joined": DeviceRow.joined_at.desc(),
+}
+
+
+@dataclass(frozen=True)
+class RoundEntry:
+    number: int
+    at: float
+    stage: str
+    senders: int
+    accuracy: float | None
+    release: int | None
+    objection: str | None
+    class_accuracy: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ReleaseEntry:
+    number: int
+    at: float
+    round: int
+    accuracy: float | None
+    share: float
+    widen_at: float | None
+    rolled_back: bool
+    reason: str
+    class_accuracy: dict[str, float]
+
+    @classmethod
+    def of(cls, row: ReleaseRow) -> "ReleaseEntry":
+        share = staged.share if (staged := row.release.rollout) else 1.0
+        outcome = row.widen_at, row.rolled_back, row.reason, row.class_accuracy
+        return cls(row.number, row.at, row.newest.round, row.accuracy, share, *outcome)
+
+
+@dataclass(frozen=True)
+class DeviceEntry:
+    id: str
+    state: Literal["connected", "silent", "revoked"]
+    last_seen: float | None
+    stage: str
+    rounds: int
+    weight: float | None
+    weight_reason: str
+    cloned_at: float | None
+    invite: str
+
+
+@dataclass(frozen=True)
+class DevicePage:
+    total: int
+    devices: list[DeviceEntry]
+
+
+@dataclass(frozen=True)
+class InviteEntry:
+    id: str
+    state: str
+    uses: int
+    uses_left: int
+    created_at: float
+    expires_at: float | None
+    note: str
+
+    @classmethod
+    def of(cls, row: InviteRow, now: float) -> "InviteEntry":
+        return cls(row.id, row.state(now), row.uses, row.uses_left, row.created_at, row.expires_at, row.note)
+
+
+@dataclass(frozen=True)
+class RefusalEntry:
+    at: float
+    device: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class TokenEntry:
+    id: str
+    read_only: bool
+    created_at: float
+    note: str
+
+
+def rounds(project: Project, limit: int, offset: int = 0) -> list[RoundEntry]:
+    with project.reading() as session:
+        rows = session.scalars(select(RoundRow).order_by(RoundRow.number.desc()).limit(limit).offset(offset))
+        return [
+            RoundEntry(
+                row.number, row.at, row.stage, row.senders, row.accuracy, row.release, row.objection, row.class_accuracy
+            )
+            for row in rows
+        ]
+
+
+def releases(project: Project, limit: int, offset: int = 0) -> list[ReleaseEntry]:
+    with project.reading() as session:
+        rows = session.scalars(select(ReleaseRow).order_by(ReleaseRow.number.desc()).limit(limit).offset(offset))
+        return list(map(ReleaseEntry.of, rows))
+
+
+def devices(
+    project: Project,
+    now: float,
+    limit: int,
+    offset: int = 0,
+    show: Show = "all",
+    order: Order = "weight",
+    search: str = "",
+) -> DevicePage:
+    """`search` is the start of a device's id, or of its invite's."""
+    since, start = now - queries.CONNECTED_SECONDS, queries.plain_id(search)
+    heard = func.coalesce(DeviceRow.last_seen, 0) >= since
+    shown: dict[Show, ColumnElement[bool]] = {
+        "all": true(),
+        "connected": queries.IN_FLEET & heard,
+        "silent": queries.IN_FLEET & ~heard,
+        "clones": DeviceRow.cloned_at.is_not(None),
+        "revoked": ~queries.IN_FLEET,
+    }
+    wanted = shown[show] & (DeviceRow.id.startswith(start) | DeviceRow.invite.startswith(start) if start else true())
+    with project.reading() as session:
+        names, reached = [row.name for row in queries.stages(session)], queries.project_row(session).stage
+        page = select(DeviceRow).where(wanted).order_by(ORDERS[order], DeviceRow.seat).limit(limit).offset(offset)
+        entries = [
+            DeviceEntry(
+                id=row.id,
+                state="revoked" if row.revoked_at else "connected" if (row.last_seen or 0) >= since else "silent",
+                last_seen=row.last_seen,
+                stage="" if row.max_stage is None else names[min(row.max_stage, reached)],
+                rounds=row.rounds,
+                weight=row.weight,
+                weight_reason=row.weight_reason,
+                cloned_at=row.cloned_at,
+                invite=row.invite,
+            )
+            for row in session.scalars(page)
+        ]
+        return DevicePage(session.scalar(select(func.count(DeviceRow.id)).where(wanted)) or 0, entries)
+
+
+def invites(project: Project, now: float, limit: int, offset: int = 0) -> list[InviteEntry]:
+    with project.reading() as session:
+        rows = session.scalars(select(InviteRow).order_by(InviteRow.created_at.desc()).limit(limit).offset(offset))
+        return [InviteEntry.of(row, now) for row in rows]
+
+
+def refusals(project: Project, limit: int, offset: int = 0) -> list[RefusalEntry]:
+    with project.reading() as session:
+        rows = session.scalars(select(RefusalRow).order_by(RefusalRow.id.desc()).limit(limit).offset(offset))
+        return [RefusalEntry(row.at, row.device, row.reason) for row in rows]
+
+
+def tokens(project: Project, limit: int) -> list[TokenEntry]:
+    with project.reading() as session:
+        query = select(TokenRow).where(TokenRow.parent.is_(None)).order_by(TokenRow.created_at.desc()).limit(limit)
+        return [TokenEntry(row.id, row.read_only, row.created_at, row.note) for row in session.scalars(query)]

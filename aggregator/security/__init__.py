@@ -1,0 +1,1 @@
+"""Keys, certificates, logins and rates: who may talk to the server, and how much."""

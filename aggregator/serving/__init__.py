@@ -1,0 +1,1 @@
+"""The sockets and processes around the rounds: brokers, HTTPS, ingest and logs."""

@@ -1,0 +1,74 @@
+"""How the server, its ingest workers and each device get onto the broker."""
+
+import ssl
+import time
+
+from aggregator.addresses import LOOPBACK, BrokerUrl
+from aggregator.project import Project
+from aggregator.security.authority import Authority
+from aggregator.serving.certificates import server_names
+from aggregator.store.queries import project_row
+from aggregator.store.tables import ProjectRow
+from edge_sdk.errors import InputError
+from edge_sdk.link.mqtt import Broker
+from edge_sdk.link.tls import client_context
+from edge_sdk.protocol.limits import MAX_PEM_CHARACTERS
+from edge_sdk.protocol.messages import BrokerAddress, Pass
+
+OWN_MACHINE = {"0.0.0.0": LOOPBACK, "::": "::1"}
+
+
+class BrokerAccess:
+    def __init__(self, project: Project) -> None:
+        self._project, self._settings = project, project.settings
+        self._their_authority = _read_authority(project)
+
+    def topics(self) -> list[str]:
+        """With PostgreSQL, all processes share one subscription. Its name is secret: a device that joined it could
+        read nothing, but would swallow its share of the messages."""
+        topics = self._project.topics.read_by_server()
+        if not self._settings.shares_ingest:
+            return topics
+        with self._project.reading() as session:
+            group = project_row(session).ingest_secret.hex()
+        return [f"$share/{group}/{topic}" for topic in topics]
+
+    def for_server(self, *, same_machine: bool) -> Broker:
+        with self._project.reading() as session:
+            state = project_row(session)
+        local = OWN_MACHINE.get(self._settings.listen_host, self._settings.listen_host)
+        url = self._settings.own_broker or self._run_by_serve(state, local if same_machine else self._settings.host)
+        identity = Authority(state.authority).server_identity(server_names(self._project), time.time())
+        tls = client_context(self._trusted(state), identity.encode()) if url.tls else None
+        return Broker(url.host, url.port, tls, url.username, url.password)
+
+    def for_device(self, shown: Pass) -> bytes:
+        with self._project.reading() as session:
+            state = project_row(session)
+        url = self._settings.devices_broker or self._run_by_serve(state, self._settings.host)
+        own = Authority(state.authority).device_certificate(shown.sender, shown.tls_key, time.time())
+        certificates = (self._trusted(state), own) if url.tls else ("", "")
+        address = BrokerAddress(state.id, url.host, url.port, url.tls, *certificates, url.username, url.password)
+        return state.signer.sign(address)
+
+    def _run_by_serve(self, state: ProjectRow, host: str) -> BrokerUrl:
+        tls = self._settings.uses_tls
+        return BrokerUrl(host if tls else LOOPBACK, state.broker_port, tls, "", "")
+
+    def _trusted(self, state: ProjectRow) -> str:
+        return self._their_authority if self._settings.own_broker else Authority(state.authority).certificate
+
+
+def _read_authority(project: Project) -> str:
+    """Only its certificates: the file goes to every device, and may hold a key too."""
+    if not project.settings.broker_authority:
+        return ""
+    path = project.folder / project.settings.broker_authority
+    try:
+        found = ssl.create_default_context(cafile=path).get_ca_certs(binary_form=True)
+    except OSError as error:
+        raise InputError(f"broker_authority: {path} is not a PEM file of certificates ({error.strerror}).") from None
+    text = "".join(map(ssl.DER_cert_to_PEM_cert, found))
+    if not 0 < len(text) <= MAX_PEM_CHARACTERS:
+        raise InputError(f"broker_authority: {path} must hold from one to about ten certificates of authorities.")
+    return text

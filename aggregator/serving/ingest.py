@@ -1,0 +1,53 @@
+"""From the broker to the database. `serve` does it, and so does each `keyhole ingest`."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aggregator.project import Project
+from aggregator.rounds.intake import Intake
+from aggregator.serving.broker_access import BrokerAccess
+from edge_sdk.errors import KeyholeError
+from edge_sdk.link.mqtt import MqttLink
+
+log = logging.getLogger(__name__)
+
+WAIT_SECONDS, RECOVER_SECONDS = 0.2, 1.0
+BATCH, UNREAD_OF_A_DEVICE = 500, 50
+
+
+class Ingest:
+    """It holds nothing that matters. What it had not stored when it died has no receipt, and is sent again."""
+
+    def __init__(self, project: Project, *, same_machine: bool) -> None:
+        self.access, self.intake = BrokerAccess(project), Intake(project)
+        topics = self.access.topics()
+        self.link = MqttLink(lambda: self.access.for_server(same_machine=same_machine), topics, UNREAD_OF_A_DEVICE)
+
+    def advance(self) -> None:
+        """Wait a moment for messages, and answer them."""
+        if packets := self.link.inbox.take(WAIT_SECONDS, BATCH):
+            self.link.send(self.intake.receive(packets, time.time()))
+
+    def close(self) -> None:
+        self.link.close()
+
+
+class Troubles:
+    """A full disk or an absent database ends no process. Each is logged once, until it passes."""
+
+    def __init__(self) -> None:
+        self.latest: str | None = None
+
+    @contextmanager
+    def outlasted(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyholeError, OSError) as error:
+            if (text := error.strerror if isinstance(error, OSError) else str(error)) != self.latest:
+                log.error("Nothing is stored for now, and devices will send again: %s", error)
+            self.latest = text or "unknown"
+            time.sleep(RECOVER_SECONDS)
+        else:
+            self.latest = None

@@ -1,0 +1,58 @@
+"""The routes that devices use. Whatever they return is signed, or named by a signed hash."""
+
+import re
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from aggregator.project import Project
+from aggregator.rounds.enrolment import admit, check_pass
+from aggregator.security.rates import Limiter, Rate
+from aggregator.serving.broker_access import BrokerAccess
+from aggregator.store.queries import project_row
+from aggregator.web.guard import bearer
+from edge_sdk.protocol.messages import Pass
+
+DEVICE_RATE = Rate(10, 300)
+
+
+class Signed(Response):
+    media_type = "application/octet-stream"
+
+
+def device_routes(project: Project, access: BrokerAccess) -> APIRouter:
+    routes, requests = APIRouter(prefix="/v1"), Limiter(DEVICE_RATE)
+
+    async def member(request: Request) -> Pass:
+        shown = await run_in_threadpool(check_pass, project, bearer(request))
+        if not requests.allows(shown.sender, time.monotonic()):
+            raise HTTPException(429, "This device sends too many requests.", {"Retry-After": "1"})
+        return shown
+
+    @routes.get("/keyring")
+    def keyring() -> Response:
+        with project.reading() as session:
+            return Signed(project_row(session).keyring)
+
+    @routes.post("/join")
+    async def join(request: Request) -> Response:
+        return Signed(await run_in_threadpool(admit, project, await request.body()))
+
+    @routes.get("/broker")
+    def broker(shown: Annotated[Pass, Depends(member)]) -> Response:
+        return Signed(access.for_device(shown))
+
+    @routes.get("/release", dependencies=[Depends(member)])
+    def release() -> Response:
+        return Signed(project.signed_release())
+
+    @routes.get("/files/{sha256}", dependencies=[Depends(member)])
+    def file(sha256: str) -> Response:
+        if not re.fullmatch("[0-9a-f]{64}", sha256) or not (project.files.folder / sha256).is_file():
+            raise HTTPException(404, "there is no such file")
+        return FileResponse(project.files.folder / sha256, media_type=Signed.media_type)
+
+    return routes

@@ -1,0 +1,44 @@
+"""Turning templates into pages, and a refusal into what its receiver can read."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from aggregator.project import Project
+from aggregator.wording import percent, relative_time, utc_time
+
+templates = Environment(
+    loader=PackageLoader("aggregator.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+templates.filters.update(percent=percent, relative=relative_time, utc=utc_time, count="{:,}".format)
+
+
+def page(request: Request, name: str, code: int = 200, **values: Any) -> Response:
+    login = getattr(request.state, "login", None)
+    common = {"path": request["path"], "login": login, "can_act": login and not login.read_only, "now": time.time()}
+    return HTMLResponse(templates.get_template(f"{name}.html").render(common | values), code)
+
+
+def refusal(request: Request, status: int, reason: str, headers: Mapping[str, str] | None = None) -> Response:
+    if request["path"].startswith("/v1/"):
+        response: Response = PlainTextResponse(reason, status)
+    elif is_for_programs(request):
+        response = JSONResponse({"detail": reason}, status)
+    else:
+        response = page(request, "refusal", status, reason=reason)
+    response.headers.update(headers or {})
+    return response
+
+
+def is_for_programs(request: Request) -> bool:
+    """These take no cookie, so no other site can make a browser use them."""
+    return bool(request["path"].startswith(("/v1/", "/api/", "/metrics")))
+
+
+def cookie_name(project: Project) -> str:
+    """Projects on one host share their cookies."""
+    return f"keyhole-{project.id}"
