@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 
-def program(name):
-    path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
+def program(name, *more_folders):
+    path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *more_folders]))
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
     return path

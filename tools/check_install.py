@@ -10,7 +10,8 @@ import click
 
 from aggregator.demo import write_digits
 from aggregator.simulation.dataset import open_dataset
-from tools.deployment import deploy, output
+from tools.deployment import deploy
+from tools.processes import output
 
 ROOT = Path(__file__).parents[1]
 MOST_MEGABYTES = 250

@@ -1,27 +1,25 @@
 """Run one campaign as separate processes, with the commands that users type, and score a device with no examples.
 
-    python -m tools.deployment DATA [--backbone cnn] [--size N] [--device-bin DIR]
+    python -m tools.deployment DATA [--backbone cnn] [--size N] [--device-bin DIR] [--kills N]
 
 DATA holds public/, train/ and test/. Three devices share train/; public/ serves as the validation photos.
 """
 
 import json
-import shutil
-import subprocess
-import sys
+import random
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
 from aggregator.listening import free_port
-from edge_sdk.terminal import meter
+from edge_sdk.terminal import meter, progress
+from tools.processes import BIN, KEYHOLE, Service, output, running, share_out, status
 
-SERVER_BIN = Path(sys.executable).parent
 TEACHERS, ROUNDS = 3, 20
 PATIENCE_SECONDS = 600
 
@@ -34,26 +32,9 @@ with Device.open(sys.argv[1]) as device:
 """
 
 
-def output(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-def status(program: Path, folder: Path) -> Any:
-    return json.loads(output(program, "status", folder, "--json"))
-
-
-@contextmanager
-def running(*command: object) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(list(map(str, command))) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
 def wait_for(program: Path, folder: Path, field: str, least: int) -> None:
     give_up = time.monotonic() + PATIENCE_SECONDS
-    with meter(field, total=least) as bar:
+    with meter(field, total=least, delay=10) as bar:
         while (reached := status(program, folder)[field] or 0) < least:
             if time.monotonic() > give_up:
                 raise click.ClickException(f"{folder} reached {field} {reached}, not {least}.")
@@ -61,17 +42,20 @@ def wait_for(program: Path, folder: Path, field: str, least: int) -> None:
             time.sleep(2)
 
 
-def share_out(train: Path, scratch: Path) -> list[Path]:
-    shares = [scratch / f"photos-{number}" for number in range(TEACHERS)]
-    for number, path in enumerate(sorted(train.glob("*/*"))):
-        folder = shares[number % TEACHERS] / path.parent.name
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, folder)
-    return shares
+def kill_at_random(services: Sequence[Service], project: Path, kills: int) -> None:
+    """Spread over the campaign. Every third strikes the server, which is the first of the services."""
+    chance = random.Random(0)
+    for number in progress(range(kills), "SIGKILLs", unit="kill"):
+        wait_for(KEYHOLE, project, "round", number * (ROUNDS - 1) // kills)
+        time.sleep(chance.uniform(0, 3))
+        (victim := services[0] if number % 3 == 0 else chance.choice(services[1:])).kill()
+        victim.start()
 
 
-def deploy(data: Path, backbone: str, size: int, round_seconds: int, device_bin: Path) -> dict[str, Any]:
-    server, device, started = SERVER_BIN / "keyhole", device_bin / "keyhole-device", time.monotonic()
+def deploy(
+    data: Path, backbone: str, size: int, round_seconds: int, device_bin: Path, kills: int = 0
+) -> dict[str, Any]:
+    server, device, started = KEYHOLE, device_bin / "keyhole-device", time.monotonic()
     labels = ",".join(sorted(folder.name for folder in (data / "train").iterdir()))
     with tempfile.TemporaryDirectory() as name, ExitStack() as processes:
         scratch = Path(name)
@@ -80,14 +64,14 @@ def deploy(data: Path, backbone: str, size: int, round_seconds: int, device_bin:
             *(server, "init", project, "--labels", labels, "--validation", data / "public", "--backbone", backbone),
             *("--size", size, "--port", free_port(), "--min-devices", TEACHERS, "--round-seconds", round_seconds),
         )
-        processes.enter_context(running(server, "serve", project))
+        services = [processes.enter_context(running(server, "serve", project))]
         code = output(server, "invite", project, "--uses", len(homes))
         for home in homes:
             output(device, "join", home, code, "--yes")
-        for home, share in zip(homes, share_out(data / "train", scratch), strict=False):
+        for home, share in zip(homes, share_out(sorted(data.glob("train/*/*")), scratch, TEACHERS), strict=False):
             output(device, "add", home, share)
-        for home in homes:
-            processes.enter_context(running(device, "run", home))
+        services += [processes.enter_context(running(device, "run", home)) for home in homes]
+        kill_at_random(services, project, kills)
         wait_for(server, project, "round", ROUNDS)
         wait_for(device, homes[-1], "release", status(server, project)["release"])
         return {
@@ -103,9 +87,10 @@ def deploy(data: Path, backbone: str, size: int, round_seconds: int, device_bin:
 @click.option("--backbone", default="facebook/dinov2-small")
 @click.option("--size", default=112)
 @click.option("--round-seconds", default=6)
-@click.option("--device-bin", type=click.Path(exists=True, path_type=Path), default=SERVER_BIN)
-def main(data: Path, backbone: str, size: int, round_seconds: int, device_bin: Path) -> None:
-    click.echo(json.dumps(deploy(data, backbone, size, round_seconds, device_bin)))
+@click.option("--device-bin", type=click.Path(exists=True, path_type=Path), default=BIN)
+@click.option("--kills", default=0, help="SIGKILLs of the server and the devices, each of which is started again.")
+def main(data: Path, backbone: str, size: int, round_seconds: int, device_bin: Path, kills: int) -> None:
+    click.echo(json.dumps(deploy(data, backbone, size, round_seconds, device_bin, kills)))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ from aggregator.settings import Settings
 from aggregator.store import queries
 from aggregator.store.database import Database
 from aggregator.store.files import Files
-from aggregator.store.tables import Base, RefusalRow
+from aggregator.store.tables import Base, ProjectRow, RefusalRow
 from edge_sdk.errors import InputError
 from edge_sdk.protocol.signing import Signer
 from edge_sdk.settings_file import read_settings
@@ -54,7 +54,7 @@ def backup(project: Project, path: Path, now: float) -> None:
     """It reads one consistent view, and the server goes on meanwhile."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the file to write, such as {path / 'backup.zip'}.")
-    if path.exists() and not zipfile.is_zipfile(path):
+    if path.exists() and not (zipfile.is_zipfile(path) and zipfile.Path(path, MANIFEST).exists()):
         raise InputError(f"{path} exists, and is no backup. Name another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".keyhole-") as name, files_lock(project):
@@ -114,6 +114,8 @@ def _unpack(path: Path, scratch: Path) -> Manifest:
 
 
 def _check_files(session: Session, files: Files, path: Path) -> None:
+    if session.scalar(select(ProjectRow.id)) is None:
+        raise InputError(f"{path} is damaged: its database is empty.")
     for file in set(needed_files(session)):
         if not (files.folder / file.sha256).is_file() or hashlib.sha256(files.read(file)).hexdigest() != file.sha256:
             raise InputError(f"{path} is damaged: the model file {file.sha256} is missing or changed.")

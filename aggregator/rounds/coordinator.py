@@ -85,6 +85,8 @@ class Coordinator:
         if row and not row.closed:
             senders = queries.answers(session, row)
             expected = NEARLY_ALL * max(connected, self._settings.min_devices)
+            if row.plan.is_census and connected < self._settings.min_devices:
+                self._wait_for_devices(state, connected)
             if now < row.deadline and (senders < expected or readable_updates(session, row) < expected):
                 return Tick([], None)
             if senders < (self._settings.min_devices if row.plan.is_census else 1):
@@ -123,11 +125,14 @@ class Coordinator:
             self._weigh_census(session, state)
         if not state.rounds_left:
             if connected < self._settings.min_devices:
-                _wait(state, f"devices: {connected:,} of {self._settings.min_devices:,} are connected")
+                self._wait_for_devices(state, connected)
                 return
             if now < state.next_census_at and connected < RECOUNT_GROWTH * state.census_devices:
                 return
         self._open_plan(session, state, connected, now)
+
+    def _wait_for_devices(self, state: ProjectRow, connected: int) -> None:
+        _wait(state, f"devices: {connected:,} of {self._settings.min_devices:,} are connected")
 
     def _weigh_census(self, session: Session, state: ProjectRow) -> None:
         """Start a campaign if the latest census, late answers included, found enough examples."""

@@ -38,6 +38,7 @@ allow_anonymous false
 acl_file {RULES_FILE}
 user {{user}}
 persistence false
+persistent_client_expiration 1h
 set_tcp_nodelay true
 max_packet_size {MAX_MESSAGE_BYTES + 1000}
 max_inflight_messages 200

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from aggregator.operations import access, listings
 from aggregator.operations.releases import MAX_NUMBER, approve, rollback
@@ -17,7 +17,9 @@ from edge_sdk.protocol.signing import short_id
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
-Number = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
+# To JSON Schema, 3.0 is an integer.
+WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
+Number = Annotated[int, Field(ge=0, le=MAX_NUMBER), WHOLE]
 
 
 class Strict(BaseModel):
@@ -39,7 +41,7 @@ class Revocation(Strict):
 
 
 class InviteOrder(Strict):
-    uses: Annotated[int, Field(ge=1, le=MAX_USES)] = 1
+    uses: Annotated[int, Field(ge=1, le=MAX_USES), WHOLE] = 1
     seconds: Annotated[float, Field(gt=0, le=MAX_INVITE_SECONDS)] | None = INVITE_SECONDS
     note: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] = ""
 

@@ -15,6 +15,6 @@ class Credentials:
         secret = int.from_bytes(signer.derived_secret(b"keyhole tls key"), "big") >> 1 | 1  # in the curve's range
         key = ec.derive_private_key(secret, ec.SECP256R1())
         point = key.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
-        signed = signer.sign(Pass(project, short_id(signer.public_key), point))
-        self.authorization = f"Bearer {base64.urlsafe_b64encode(signed).decode()}"
+        self.shown = Pass(project, short_id(signer.public_key), point)
+        self.authorization = f"Bearer {base64.urlsafe_b64encode(signer.sign(self.shown)).decode()}"
         self.tls_key = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

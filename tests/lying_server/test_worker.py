@@ -50,7 +50,7 @@ def link(tmp_path, monkeypatch):
     folder.secrets_file.write_bytes(msgspec.json.encode(SECRETS))
     folder.membership_file.write_bytes(msgspec.json.encode(MEMBERSHIP))
     Database(folder.database_file, create=True).close()
-    monkeypatch.setattr("edge_sdk.parts.HttpLink.download", lambda _, file, part: part.write_bytes(FILES[file]))
+    monkeypatch.setattr("edge_sdk.parts.ServerLink.download", lambda _, file, part: part.write_bytes(FILES[file]))
     link = Releasing(parts := Parts(tmp_path))
     monkeypatch.setattr("edge_sdk.worker.MqttLink", lambda *_: link)
     link.worker = Worker(parts, Stop())

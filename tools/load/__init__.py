@@ -1,0 +1,1 @@
+"""One round of a large fleet, through the real `serve` and Mosquitto."""
