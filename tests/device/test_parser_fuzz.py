@@ -17,7 +17,7 @@ from edge_sdk.inference.encoder import Encoder, TailGraph
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.invites import Invite
 from edge_sdk.protocol.labels import clean_label
-from edge_sdk.protocol.messages import Member, Offer, Roster
+from edge_sdk.protocol.messages import BrokerAddress, Join, Keyring, Member, Offer, Pass, Release, Rollout, Roster
 from edge_sdk.protocol.products import unpack_products
 from edge_sdk.protocol.signing import digest, peek, verify
 from edge_sdk.protocol.weights import Added, Shape, unpack_weights
@@ -51,6 +51,11 @@ each_message = pytest.mark.parametrize(
         make_receipt(),
         Offer(PROJECT, PROJECT, SEED, SEED, (SEED[:16],)),
         Roster(PROJECT, SEED, 1, (Member(PROJECT, SEED),)),
+        Release(PROJECT, 1, 2, 3, make_plan().model, None, Rollout(0.1, 4, make_plan().model)),
+        Keyring(PROJECT, 1, SEED, (SEED,), "PEM"),
+        Join(PROJECT, SEED, PROJECT, SEED),
+        Pass(PROJECT, PROJECT, bytes(65)),
+        BrokerAddress(PROJECT, "host", 1883),
     ],
     ids=lambda message: type(message).__name__,
 )

@@ -1,19 +1,30 @@
 """`vectors.json` pins the protocol for other languages. A change that fails here breaks devices in the field."""
 
 import json
+import re
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
+from edge_sdk.privacy.credentials import Credentials
 from edge_sdk.privacy.masks import Group, Masks
+from edge_sdk.privacy.mechanism import Gradients, clipped_products
+from edge_sdk.privacy.outbox import join_request
 from edge_sdk.protocol.groups import WORD, peer_code
-from edge_sdk.protocol.keys import Holder, dealt_rows, held_vectors, key_vectors
-from edge_sdk.protocol.messages import CheckIn, Roster
-from edge_sdk.protocol.signing import Signer, short_id, verify
+from edge_sdk.protocol.head import Head
+from edge_sdk.protocol.invites import Invite
+from edge_sdk.protocol.keys import Holder, Keys, dealt_rows, held_vectors, key_vectors
+from edge_sdk.protocol.messages import Message, Plan, Roster
+from edge_sdk.protocol.products import pack_products
+from edge_sdk.protocol.rollout import place_in_rollouts
+from edge_sdk.protocol.signing import Signer, peek, short_id, verify
 from tests.device.makers import PROJECT, make_plan
 
-VECTORS = json.loads(Path(__file__).with_name("vectors.json").read_text("utf-8"))
+DOCS = Path(__file__).parents[2] / "docs"
+VECTORS = json.loads((DOCS / "vectors.json").read_text("utf-8"))
+SIGNERS = {name: Signer(bytes.fromhex(pair["signing_key"])) for name, pair in VECTORS["keys"].items()}
 
 
 @pytest.mark.parametrize("case", VECTORS["key_vectors"])
@@ -37,14 +48,39 @@ def test_device_made_keys_are_as_pinned(case):
     np.testing.assert_allclose(keys.T, case["vectors"], rtol=0, atol=1e-12)
 
 
-def test_a_signed_check_in_is_as_pinned():
-    case = VECTORS["signed_check_in"]
-    signer, payload = Signer(bytes.fromhex(case["signing_key"])), bytes.fromhex(case["payload"])
-    message = CheckIn(case["project"], case["sender"], case["number"], bytes.fromhex(case["nonce"]))
-    assert signer.public_key.hex() == case["public_key"]
-    assert short_id(signer.public_key) == case["sender"]
+@pytest.mark.parametrize("kind", Message.__subclasses__(), ids=lambda kind: kind.__name__)
+def test_each_message_is_as_pinned_and_as_the_page_lists_it(kind):
+    tag = kind.__struct_config__.tag
+    case, signer = VECTORS["messages"][tag], SIGNERS[VECTORS["messages"][tag]["signer"]]
+    message = verify(payload := bytes.fromhex(case["payload"]), kind, signer.public_key, PROJECT)
     assert signer.sign(message) == payload
-    assert verify(payload, CheckIn, signer.public_key, case["project"]) == message
+    as_json = json.loads(json.dumps(msgspec.msgpack.decode(payload[1:-64]), default=bytes.hex))
+    assert (as_json, tuple(case["fields"])) == ([tag, *case["fields"].values()], kind.__struct_fields__)
+    (row,) = re.findall(rf"^\| `{tag}` \|.*\| (.*) \|$", (DOCS / "protocol.md").read_text("utf-8"), re.MULTILINE)[:1]
+    assert ("project", *re.findall(r"`(\w+)`", row)) == kind.__struct_fields__
+
+
+def test_joining_is_as_pinned():
+    case, device = VECTORS["joining"], SIGNERS["device"]
+    invite = Invite(case["url"], case["project"], SIGNERS["root"].public_key, bytes.fromhex(case["token"]))
+    assert (invite.to_code(), short_id(device.public_key)) == (case["code"], case["device"])
+    assert join_request(device, invite).hex() == VECTORS["messages"]["join"]["payload"]
+    assert Credentials(device, PROJECT).authorization == case["authorization"]
+    assert place_in_rollouts(case["device"]) == case["place_in_rollouts"]
+
+
+def test_the_worked_update_follows_from_the_page_and_from_the_code():
+    case, plan = VECTORS["worked_update"], peek(bytes.fromhex(VECTORS["messages"]["plan"]["payload"]), Plan)
+    head, embeddings = Head.from_bytes(bytes.fromhex(case["head_file"])), np.array(case["embeddings"])
+    assert (list(head.labels), head.weights.tolist(), head.former) == (case["labels"], case["weights"], case["former"])
+    keys = Keys(plan, (head.shape,), Holder(case["seat"], b"", b""))
+    errors = head.probabilities(embeddings) - np.eye(2)[case["columns"]]
+    each = [np.outer(keys.vectors[0].T @ x, e).ravel() for x, e in zip(embeddings, errors, strict=True)]
+    by_hand = np.array(case["example_weights"]) @ [g * min(1, plan.clip / np.linalg.norm(g)) for g in each]
+    by_code = clipped_products(Gradients(embeddings, errors), keys, np.array(case["example_weights"]), plan.clip)
+    np.testing.assert_allclose([by_hand, by_code], [case["clipped_sum"]] * 2, atol=1e-12)
+    noised = by_code + plan.noise * plan.clip * np.array(case["standard_normals"])
+    assert pack_products(noised, plan).hex() == case["products"] == VECTORS["messages"]["update"]["fields"]["products"]
 
 
 def test_masks_are_as_pinned():

@@ -69,7 +69,9 @@ def test_an_operator_watches_approves_and_rolls_back(make_world, log_in):
     expect(page.locator("#live")).to_contain_text("50.0% of the fleet gets the model of round 4")
     click(page, "Give it to this share")
     assert (world.project.release().round, world.project.release().rollout) == (4, None)
-    click(page, "Roll back to this", page.get_by_role("row").filter(has_text="100.0%").filter(has_text="approved it"))
+    click(
+        page, "Roll back to this", page.get_by_role("row").filter(has_not_text="50.0%").filter(has_text="approved it")
+    )
     assert world.project.release().round == 3
 
     click(page, "Overview")
