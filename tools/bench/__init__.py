@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # Modules of this package, each with `measure(work: Path) -> {"ratios": {...}, "details": {...}}`.
 COMPARISONS: tuple[str, ...] = (
+    "frames",
     "huber",
     "fleet_sizes",
 )  # fmt: skip

@@ -18,7 +18,6 @@ from edge_sdk.protocol.invites import Invite
 
 BIN = Path(sys.executable).parent
 LABELS = ("red", "green", "blue")
-PUBLIC_PHOTOS = 48
 
 
 def make_frame(seed: int, width: int, height: int, clear: bool = False) -> tuple[Pixels, str]:
@@ -31,14 +30,14 @@ def make_frame(seed: int, width: int, height: int, clear: bool = False) -> tuple
     return pixels.clip(0, 255).astype(np.uint8), LABELS[colour.argmax()]
 
 
-def make_project(folder: Path, backbone: str) -> Path:
-    for seed in range(PUBLIC_PHOTOS):
-        pixels, label = make_frame(seed, 160, 120, clear=True)
+def make_project(folder: Path, backbone: str, photos: int = 48, size: tuple[int, int] = (160, 120)) -> Path:
+    for seed in range(photos):
+        pixels, label = make_frame(seed, *size, clear=True)
         (folder / "public" / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(folder / "public" / label / f"{seed}.png")
+        Image.fromarray(pixels).save(folder / "public" / label / f"{seed}.png", compress_level=0)
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    flags = "--public", folder / "public", "--backbone", backbone, "--port", port
+    flags = "--public", folder / "public", "--backbone", backbone, "--ladder", "none", "--port", port
     _command("keyhole", "init", folder / "project", *flags)
     return folder / "project"
 
