@@ -53,13 +53,7 @@ def load_image(path: str | os.PathLike[str] | IO[bytes]) -> Pixels:
     Transparent parts come out white. Of an animation or a stereo pair, it is the first picture.
     """
     if isinstance(path, str | os.PathLike):
-        try:
-            with Path(path).open("rb") as file:
-                return decode_photo(file, MAX_PHOTO_PIXELS)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: {_unreadable(error)}") from None
-        except PhotoError as error:
-            raise InputError(f"{path}: {error}") from None
+        return read_photo(path)
     if not hasattr(path, "read") or isinstance(path, io.TextIOBase):
         raise InputError(f"load_image takes a path or a file opened with 'rb', not {type(path).__name__}.")
     try:
@@ -68,11 +62,25 @@ def load_image(path: str | os.PathLike[str] | IO[bytes]) -> Pixels:
         raise InputError(f"The file cannot be used: {error}") from None
 
 
+def read_photo(path: str | os.PathLike[str], least_side: int | None = None) -> Pixels:
+    """With `least_side`, a JPEG is decoded at down to an eighth of its size, but with no side shorter than that.
+
+    That is not for a home's examples, which the ledger knows by their pixels.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            return decode_photo(file, MAX_PHOTO_PIXELS, least_side=least_side)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {_unreadable(error)}") from None
+    except PhotoError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def is_photo_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def decode_photo(file: IO[bytes], most_pixels: int, *, whole: bool = False) -> Pixels:
+def decode_photo(file: IO[bytes], most_pixels: int, *, whole: bool = False, least_side: int | None = None) -> Pixels:
     """With `whole`, a photo that lacks even its last rows is refused: it may still be being written."""
     too_large = PhotoError(f"it has more than the limit of {most_pixels:,} pixels.")
     try:
@@ -80,6 +88,8 @@ def decode_photo(file: IO[bytes], most_pixels: int, *, whole: bool = False) -> P
         image = _open(file)
         if image.width * image.height > most_pixels:
             raise too_large
+        if least_side:
+            image.draft(None, (least_side, least_side))
         try:
             image.load()
         except OSError as error:

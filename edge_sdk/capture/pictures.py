@@ -13,8 +13,7 @@ from edge_sdk.arrays import Pixels
 from edge_sdk.errors import InputError
 from edge_sdk.protocol.limits import MAX_PICTURE_SIDE
 
-RGB_CHANNELS = {"rgb": slice(0, 3), "rgba": slice(0, 3), "bgr": slice(2, None, -1), "bgra": slice(2, None, -1)}
-GREY = ("gray", "grey")
+COLOURED, GREY = ("rgb", "rgba", "bgr", "bgra"), ("gray", "grey")
 FRACTION_LIMIT = 1.5  # a detector's fractions can reach a little past the frame
 LOSSLESS_PIXELS = 128 * 128  # JPEG's blocks would show in anything this small
 
@@ -30,9 +29,18 @@ def to_picture(frame: ArrayLike, box: ArrayLike | None = None, color: str = "rgb
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
         what = f"an array of shape {pixels.shape}" if pixels.ndim else type(frame).__name__
         raise InputError(f"A frame is an array of height × width, with 1, 3 or 4 channels last. This is {what}.")
-    pixels = _as_bytes(_channels(_crop(pixels, box), color))
-    picture = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGB")
-    return picture.reduce(math.ceil(max(picture.size) / MAX_PICTURE_SIDE))
+    pixels = _crop(pixels, box)
+    layout = _layout(pixels.shape[2], color)
+    if pixels.dtype != np.uint8:
+        pixels, layout = _as_bytes(pixels[:, :, :3]), layout[:3]
+    height, width = pixels.shape[:2]
+    # Pillow orders the colours in the same pass in which it copies them.
+    picture = Image.frombytes(
+        "L" if layout == "L" else "RGB", (width, height), np.ascontiguousarray(pixels).data, "raw", layout
+    )
+    if (factor := math.ceil(max(height, width) / MAX_PICTURE_SIDE)) > 1:
+        picture = picture.reduce(factor)
+    return picture.convert("RGB") if layout == "L" else picture
 
 
 def model_input(picture: Image.Image, size: int) -> Pixels:
@@ -87,20 +95,19 @@ def _span(start: float, end: float, length: int) -> slice:
     return slice(round(start), round(end))
 
 
-def _channels(pixels: NDArray[Any], color: str) -> NDArray[Any]:
+def _layout(channels: int, color: str) -> str:
+    """As Pillow names it."""
     order = str(color).lower()
-    if order not in (*RGB_CHANNELS, *GREY):
+    if order not in (*COLOURED, *GREY):
         raise InputError(f"color is one of rgb, bgr, rgba, bgra and gray, not {color!r}.")
-    if pixels.shape[2] == 1:
-        return pixels[:, :, 0]
+    if channels == 1:
+        return "L"
     if order in GREY:
-        raise InputError(f"color is {color!r}, but the frame has {pixels.shape[2]} channels.")
-    return pixels[:, :, RGB_CHANNELS[order]]
+        raise InputError(f"color is {color!r}, but the frame has {channels} channels.")
+    return order[:3].upper().ljust(channels, "X")
 
 
 def _as_bytes(pixels: NDArray[Any]) -> NDArray[Any]:
-    if pixels.dtype == np.uint8:
-        return pixels
     if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
         return np.asarray(np.rint(pixels * 255), np.uint8)
     raise InputError(

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageCms
 
-from edge_sdk.capture.photos import load_image
+from edge_sdk.capture.photos import load_image, read_photo
 from edge_sdk.errors import InputError
 from tests.device.makers import make_picture
 
@@ -45,6 +45,13 @@ def test_a_photo_is_turned_as_its_exif_says(tmp_path, name, orientation):
     exif[ExifTags.Base.Orientation] = orientation
     Image.fromarray(STORED_BY_ORIENTATION[orientation]).save(tmp_path / name, exif=exif.tobytes(), **FINE.get(name, {}))
     assert_upright(tmp_path / name)
+
+
+def test_a_jpeg_can_be_decoded_smaller_and_is_still_upright(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(STORED_BY_ORIENTATION[6]).save(tmp_path / "phone.jpg", exif=exif, quality=95, subsampling=0)
+    assert_allclose(read_photo(tmp_path / "phone.jpg", least_side=7).astype(int), UPRIGHT[::4, ::4], atol=12)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "HEIF", "AVIF"])
