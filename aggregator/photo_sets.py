@@ -51,6 +51,9 @@ class Public(NamedTuple):
     def thinned(self, most: int) -> "Public":
         return self._rows(spread(len(self.pixels), most))
 
+    def without(self, rows: Integers) -> "Public":
+        return self._rows(np.delete(np.arange(len(self.pixels)), rows))
+
     def _rows(self, rows: Integers) -> "Public":
         return Public(self.pixels[rows], self.columns[rows], self.labels)
 
@@ -85,7 +88,9 @@ def read_set(photos: Sequence[Photo], size: int, role: str, most: int | None = M
         say(f"Using {most:,} of the {len(photos):,} {role} photos, evenly spread.")
         photos = [photos[row] for row in spread(len(photos), most)]
     pixels, kept = np.empty((len(photos), size, size, 3), np.uint8), list[Photo]()
-    for photo, picture in read_photos(progress(photos, f"Opening {role} photos", unit="photo", delay=1), say):
+    for photo, picture in read_photos(
+        progress(photos, f"Opening {role} photos", unit="photo", delay=1), say, least_side=2 * size
+    ):
         pixels[len(kept)] = model_input(picture, size)
         kept.append(photo)
     if photos and not kept:

@@ -21,7 +21,7 @@ from edge_sdk.protocol.limits import (
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 BUILT_IN = ("cnn", "mlp")
-MODEL_SETTINGS = ("public", "validation", "backbone", "size", "tune", "rank", "blocks", "pretrain")
+MODEL_SETTINGS = ("public", "validation", "backbone", "size", "tune", "rank", "blocks", "pretrain", "precision")
 OPERATING_SETTINGS = (
     *("listen", "address", "port", "broker", "broker_port", "device_broker", "broker_authority", "database"),
     *("release", "rollout_share", "rollout_hours"),
@@ -76,6 +76,7 @@ class Settings(Struct, frozen=True):
     rank: Literal["auto"] | Annotated[int, Meta(ge=1, le=64)] = "auto"
     blocks: Annotated[int, Meta(ge=1, le=24)] = 2
     pretrain: bool = True
+    precision: Literal["auto", "float"] = "auto"
 
     def __post_init__(self) -> None:
         if self.group_size > 1 and (self.local_steps > 1 or self.device_l1):
@@ -228,4 +229,6 @@ TEMPLATE = """\
 {blocks}
 # Whether the labels of the public photos give the model its start.
 {pretrain}
+# "auto" runs a DINOv2 or ViT model in 8-bit integers, if the public photos allow it. "float" suits a fleet of GPUs.
+{precision}
 """

@@ -16,6 +16,7 @@ MODEL_FLAGS: Flags = {
     "tune": ("WHAT", "head, any of lora,adapter,prefix, or all of a built-in network."),
     "rank": ("auto|N", "LoRA's rank."),
     "blocks": ("N", "How many of the last blocks get added parameters."),
+    "precision": ("auto|float", "Whether the model may run in 8-bit integers."),
     "ladder": ("auto|none", "Whether the first rounds run on distilled students."),
 }
 SERVING_FLAGS: Flags = {

@@ -16,6 +16,7 @@ from aggregator.models.fitting import WHOLE_STEPS, choose_rank, fit_classifier
 from aggregator.models.foreign import Foreign
 from aggregator.models.networks import export, linear, outputs, to_onnx
 from aggregator.models.options import BackboneName
+from aggregator.models.precision import FEWEST_FOR_INTEGERS, integer_encoder
 from aggregator.models.pretrain import pretrained_head
 from aggregator.models.pretrained import load_pretrained
 from aggregator.models.projection import FEWEST_TO_CENTRE, FEWEST_TO_PROJECT, fit_projection, project
@@ -24,7 +25,7 @@ from aggregator.models.tuning import PROBES, make_tail
 from aggregator.photo_sets import Public
 from aggregator.settings import Settings
 from edge_sdk.arrays import Floats
-from edge_sdk.networks.backbones import Backbone, Embedder, Small, Trunk
+from edge_sdk.networks.backbones import Backbone, Embedder, Small, Transformer, Trunk
 from edge_sdk.networks.tails import Tail
 from edge_sdk.protocol.weights import Added, Shape
 from edge_sdk.terminal import say
@@ -173,13 +174,29 @@ class _Builder:
         return rank
 
     def _stage(self, name: str, network: Embedder, rank: int, carries: bool) -> BuiltStage:
+        encoder = self._encoder(name, network)
         if not self._settings.methods:
-            return BuiltStage(name, to_onnx(network, self._size))
+            return BuiltStage(name, encoder)
         trunk = Trunk(network.backbone, self._settings.blocks)
         tail = make_tail(network.backbone, network.projection, self._settings, rank, self._probes(trunk))
-        return BuiltStage(
-            name, to_onnx(trunk, self._size), self._built_tail(trunk, tail, tail.start().numpy(), carries)
-        )
+        return BuiltStage(name, encoder, self._built_tail(trunk, tail, tail.start().numpy(), carries))
+
+    def _encoder(self, name: str, network: Embedder) -> bytes:
+        public, tuned = self._public, self._settings.blocks if self._settings.methods else 0
+        graph = None
+        if self._tries_integers and tuned < len(network.backbone.layers):
+            inputs = f"integers {name} {tuned} {public.labels} {public.columns.tolist()}"
+            graph = self._cache.get(inputs, lambda: integer_encoder(name, network, tuned, public) or b"")
+        self._chosen["precision"] = "int8" if graph else "float"  # the full model's, which comes last
+        return graph or to_onnx(Trunk(network.backbone, tuned) if tuned else network, self._size)
+
+    @cached_property
+    def _tries_integers(self) -> bool:
+        wanted = self._settings.precision == "auto" and isinstance(self._backbone, Transformer)
+        possible = len(self._public.pixels) >= FEWEST_FOR_INTEGERS
+        if wanted and not possible:
+            say(f"No 8-bit integers: judging them needs {FEWEST_FOR_INTEGERS} public photos. Frames take longer.")
+        return wanted and possible
 
     def _built_tail(self, trunk: Trunk, tail: Tail, added: Floats, carries: bool) -> BuiltTail:
         example = {"features": torch.from_numpy(self._probes(trunk)[:2]), "added": torch.from_numpy(added)}

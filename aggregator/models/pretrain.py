@@ -20,12 +20,18 @@ def pretrained_head(embeddings: Floats, columns: Integers, labels: int) -> Float
 
 def held_out_losses(embeddings: Floats, columns: Integers, labels: int, freedom: float) -> Floats:
     """Each photo's cross-entropy under a head that has not seen it."""
-    losses, folds = np.zeros(len(columns)), fold_numbers(columns)
+    probabilities = held_out_probabilities(embeddings, columns, labels, freedom, embeddings)
+    return np.asarray(-np.log(probabilities[range(len(columns)), columns]))
+
+
+def held_out_probabilities(embeddings: Floats, columns: Integers, labels: int, freedom: float, asked: Floats) -> Floats:
+    """For each photo, by a head that has not seen it. `asked` holds one or more other embeddings of the same photos."""
+    probabilities, folds = np.zeros((*asked.shape[:-1], labels)), fold_numbers(columns)
     for fold in np.unique(folds):
         held = folds == fold
-        probabilities = softmax(embeddings[held] @ _fit(embeddings[~held], columns[~held], labels, freedom))
-        losses[held] = -np.log(probabilities[range(held.sum()), columns[held]])
-    return losses
+        head = _fit(embeddings[~held], columns[~held], labels, freedom)
+        probabilities[..., held, :] = softmax(asked[..., held, :] @ head)
+    return probabilities
 
 
 def fold_numbers(columns: Integers) -> Integers:

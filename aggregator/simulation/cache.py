@@ -1,6 +1,7 @@
 """Embeddings kept between simulations, by encoder and pixels."""
 
 import hashlib
+import os
 import sqlite3
 from pathlib import Path
 
@@ -14,7 +15,8 @@ class CachedEncoder(Encoder):
     """The device's own encoder, which remembers its answers."""
 
     def __init__(self, graph: bytes, connection: sqlite3.Connection) -> None:
-        super().__init__(graph)
+        threads = os.environ.get("OMP_NUM_THREADS", "")  # which holds torch and numpy back, for runs side by side
+        super().__init__(graph, int(threads) if threads.isdecimal() else 0)
         self._graph_hash, self._connection = hashlib.sha256(graph).digest(), connection
 
     def run(self, pixels: Pixels) -> Floats:

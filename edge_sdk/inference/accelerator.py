@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 PROVIDERS = {"TensorrtExecutionProvider": "TensorRT", "CUDAExecutionProvider": "CUDA"}  # the fastest first
 TOLERANCE = 0.02  # of the embedding's length: GPUs multiply with 10 bits of precision
+INTEGER_TOLERANCE = 0.25  # any such difference tips some roundings to 8 bits the other way
 FRAME_SECONDS = 2.0
 WORKSPACE_BYTES = 1 << 30
 
@@ -102,7 +103,8 @@ class Accelerator:
                 raise ChildError(refusal)
             pixels = np.random.default_rng(0).integers(0, 256, (self._encoder.size, self._encoder.size, 3), np.uint8)
             expected = self._encoder.run(pixels)
-            if np.linalg.norm(child.ask(pixels, self._allowance) - expected) > TOLERANCE * np.linalg.norm(expected):
+            tolerance = INTEGER_TOLERANCE if b"QuantizeLinear" in self._path.read_bytes() else TOLERANCE
+            if np.linalg.norm(child.ask(pixels, self._allowance) - expected) > tolerance * np.linalg.norm(expected):
                 raise ChildError("gave another answer than the CPU")
         except ChildError:
             child.close()

@@ -48,7 +48,8 @@ class Graph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # leave idle cores to the host program
+        # Waking a thread takes as long as a layer, so they spin. Between frames the cores are the host program's.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that was checked
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(CAN_FLUSH)))
         with _refusing(), flushing_denormals():

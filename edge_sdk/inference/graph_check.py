@@ -13,14 +13,15 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from edge_sdk.errors import RefusedError
-from edge_sdk.inference.operators import ONE_OUTPUT, PICTURE_INPUTS, TAKE_BYTES
+from edge_sdk.inference.operators import LAST_INTEGER_OPSET, ONE_OUTPUT, ONLY_READER, PICTURE_INPUTS, TAKE_BYTES
 
 FLOAT = 1  # in TensorProto.DataType
 ENCODER_INPUTS, TAIL_INPUTS = {b"image": "bytes"}, {b"features": "floats", b"added": "floats"}
 
 # Field numbers are those of onnx.proto. Each is read as repeated, so that no second copy of a field can hide.
 SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
-    "Model": {"graph": (7, "Graph"), "functions": (25, None)},
+    "Model": {"graph": (7, "Graph"), "opset_import": (8, "Opset"), "functions": (25, None)},
+    "Opset": {"version": (2, "int")},
     "Graph": {"node": (1, "Node"), "initializer": (5, "Tensor"), "sparse_initializer": (15, None)},
     "Node": {
         "input": (1, None),
@@ -38,7 +39,7 @@ SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
         "sparse_tensor": (22, None),
         "sparse_tensors": (23, None),
     },
-    "Tensor": {"name": (8, None), "external_data": (13, None)},
+    "Tensor": {"dims": (1, "int"), "name": (8, None), "external_data": (13, None)},
 }
 
 
@@ -61,6 +62,7 @@ def check_graph(data: bytes, inputs: Mapping[bytes, str] = ENCODER_INPUTS) -> No
     if any(tensor.external_data for tensor in tensors):
         raise RefusedError("the encoder refers to data outside its file")
     _check_flow(model.graph[0], inputs)
+    _check_integers(model)
 
 
 def _check_flow(graph: Any, inputs: Mapping[bytes, str]) -> None:
@@ -82,11 +84,32 @@ def _check_flow(graph: Any, inputs: Mapping[bytes, str]) -> None:
             or (operator in ONE_OUTPUT and len(node.output) != 1)
             or any(name in kinds for name in outputs)
         ):
-            raise RefusedError(f"the encoder uses {operator.decode()} in a way that devices do not run")
+            raise _misuse(operator)
         if not derived or operator == b"Shape":
             kinds.update(dict.fromkeys(outputs, "fixed"))
         else:
             kinds.update(dict.fromkeys(outputs, derived.get(0) if operator == b"Transpose" else "floats"))
+
+
+def _check_integers(model: Any) -> None:
+    """An integer product needs weights that are not empty: with nothing to add up, it gives what memory held before."""
+    graph = model.graph[0]
+    makers = {name: node for node in graph.node if node.op_type[0] in ONLY_READER for name in node.output}
+    if makers and any(version > LAST_INTEGER_OPSET for opset in model.opset_import for version in opset.version):
+        raise RefusedError(f"the encoder uses integers with an opset above {LAST_INTEGER_OPSET}")
+    named = [tensor for tensor in graph.initializer if tensor.name]
+    empty = {tensor.name[-1] for tensor in named if min(tensor.dims, default=0) < 1}
+    filled = {tensor.name[-1] for tensor in named} - empty
+    weights = {name for name, node in makers.items() if filled.intersection(node.input[:1])}
+    for node in graph.node:
+        (operator,) = node.op_type
+        readers = {ONLY_READER[makers[name].op_type[0]] for name in node.input if name in makers}
+        if readers - {operator} or (b"Gemm" in readers and not weights.intersection(node.input[1:2])):
+            raise _misuse(operator)
+
+
+def _misuse(operator: bytes) -> RefusedError:
+    return RefusedError(f"the encoder uses {operator.decode()} in a way that devices do not run")
 
 
 @cache

@@ -1,7 +1,8 @@
 """The ONNX operators that a device runs, and where a picture may flow through them.
 
 Whatever derives from the picture stays a float, and never becomes a shape, an index or a condition. So no picture
-can choose how much work a graph does or make it fail: an integer division can even kill the process.
+can choose how much work a graph does or make it fail: an integer division can even kill the process. Its one way
+through integers is to be rounded on a fixed scale, straight into a matrix product.
 """
 
 ALL = range(1 << 20)
@@ -16,8 +17,8 @@ PICTURE_INPUTS: dict[bytes, range] = {
         ALL,
     ),
     **dict.fromkeys(
-        b"""Expand Gather GatherElements GatherND Pad Pow ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Reshape
-        Resize Slice Split Squeeze Tile Unsqueeze""".split(),
+        b"""DequantizeLinear Expand Gather GatherElements GatherND Pad Pow QuantizeLinear ReduceL2 ReduceMax ReduceMean
+        ReduceMin ReduceSum Reshape Resize Slice Split Squeeze Tile Unsqueeze""".split(),
         range(1),
     ),
     b"Where": range(1, 3),
@@ -28,3 +29,8 @@ PICTURE_INPUTS: dict[bytes, range] = {
 
 TAKE_BYTES = frozenset((b"Cast", b"Shape", b"Transpose"))  # all that may touch the picture before it is cast
 ONE_OUTPUT = frozenset((b"BatchNormalization", b"MaxPool"))  # their others are running statistics and indices
+
+# The only operator that may read what these give. onnxruntime fuses DequantizeLinear with whatever reads it, so any
+# other reader would bring in an integer kernel of its own.
+ONLY_READER = {b"QuantizeLinear": b"DequantizeLinear", b"DequantizeLinear": b"Gemm"}
+LAST_INTEGER_OPSET = 18  # in later ones those two also take other widths and kinds of number

@@ -136,3 +136,42 @@ def test_arithmetic_on_shapes_and_frozen_batch_normalisation_are_admitted():
         constants={"one": np.ones(3, np.float32), "whole": np.ones(2, np.int64)},
     )
     assert Encoder(model.SerializeToString()).width == 3
+
+
+ROUNDED = [step("QuantizeLinear", "mean,step,zero", "levels"), step("DequantizeLinear", "levels,step,zero", "rounded")]
+WEIGHTS = step("DequantizeLinear", "stored,step", "weights")
+PRODUCT = step("Gemm", "rounded,weights", "embedding")
+
+
+def integer_graph(*nodes, stored=(3, 3)):
+    return make_graph(
+        *nodes, constants={"step": np.float32(2), "zero": np.uint8(0), "stored": np.ones(stored, np.int8)}
+    )
+
+
+def test_a_picture_may_be_rounded_on_a_fixed_scale_into_a_product():
+    encoder = Encoder(integer_graph(*ROUNDED, WEIGHTS, PRODUCT).SerializeToString(), threads=1)
+    assert encoder.run(np.full((8, 8, 3), (0, 20, 39), np.uint8)).tolist() == [2 * (0 + 20 + 40)] * 3
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [ROUNDED[0], step("Div", "levels,levels")],
+        [*ROUNDED, step("Softmax", "rounded")],
+        [*ROUNDED, step("Gemm", "rounded,rounded")],
+        [step("QuantizeLinear", "mean,mean")],
+        [step("DequantizeLinear", "image,step")],
+        [step("DynamicQuantizeLinear", "mean", "levels,scale,point")],
+    ],
+    ids=lambda nodes: nodes[-1].op_type,
+)
+def test_a_picture_has_no_other_way_through_integers(nodes):
+    assert_refused(integer_graph(*nodes), nodes[-1].op_type)
+
+
+def test_an_integer_product_with_empty_weights_or_a_later_opset_is_refused():
+    assert_refused(integer_graph(*ROUNDED, WEIGHTS, PRODUCT, stored=(0, 3)), "uses Gemm in a way")
+    model = integer_graph(*ROUNDED, WEIGHTS, PRODUCT)
+    model.opset_import[0].version = 21
+    assert_refused(model, "opset above 18")

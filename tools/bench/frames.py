@@ -40,7 +40,8 @@ def measure(work: Path) -> dict[str, Any]:
 
 
 def compare(device: Device, threads: int) -> dict[str, float]:
-    assert (served := device._parts.releases.served)
+    served = device._parts.releases.served
+    assert served
     classifier, path = served.classifier, device._parts.folder.models / served.release.model.current.encoder.sha256
     frames = [make_frame(PUBLIC_PHOTOS + seed, WIDTH, HEIGHT, clear=True)[0] for seed in range(FRAMES)]
     ready = [model_input(to_picture(frame), classifier.encoder.size)[None] for frame in frames]
