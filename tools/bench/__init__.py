@@ -9,6 +9,7 @@ COMPARISONS: tuple[str, ...] = (
     "frames",
     "huber",
     "fleet_sizes",
+    "photo_counts",
 )  # fmt: skip
 
 
