@@ -36,7 +36,9 @@ PUBLIC = Public(pixels_of(60, 10_000), np.repeat(range(3), 60), 3)
     ],
 )
 def test_a_release_with_added_parameters_is_one_onnx_file_that_matches_torch(tiny, tmp_path, family, tune, blocks):
-    settings = Settings(backbone=tiny(family), tune=tune, rank=3, blocks=blocks, ladder="none", pretrain=False)
+    settings = Settings(
+        backbone=tiny(family), tune=tune, rank=3, blocks=blocks, ladder="none", pretrain=False, precision="float"
+    )
     (stage,) = build_ladder(settings, PUBLIC, None).stages
     generator, files, pixels = np.random.default_rng(0), Files(tmp_path / "files"), pixels_of(2)
     tail, head = tails.Tail.from_bytes(stage.tail.network), Head(LABELS, generator.normal(0, 2, (32, 3)))
