@@ -1,0 +1,57 @@
+"""What a release stored must open, whole, in every later one."""
+
+import json
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from aggregator.listening import free_port
+from aggregator.project import Project
+from aggregator.security.tokens import find_token
+from edge_sdk import Device
+from edge_sdk.home.pairings import Credentials, Pairings
+from edge_sdk.protocol.invites import Invite
+from edge_sdk.store.folder import DeviceFolder
+from tests.fleet.clients import Puppet
+from tests.formats.make import guess_of
+from tests.live.commands import device_command, device_status, server_command, server_status, serving, wait_until
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.zip")), ids=lambda path: path.stem)
+def facts(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("facts.json").read_text())
+
+
+def move_to_a_free_port(project, device):
+    old, new = device.membership().url.rpartition(":")[2], str(free_port())
+    for file, before in ((project / "keyhole.toml", "\nport = "), (device.membership_file, "127.0.0.1:")):
+        file.write_text(file.read_text().replace(before + old, before + new))
+
+
+def test_a_device_opens_with_its_examples_ledger_model_and_phone(facts):
+    assert device_status("device").items() >= facts["device"].items()
+    with Device.open("device") as device:
+        assert (device.paused, guess_of(device)) == (True, pytest.approx(facts["guess"], abs=1e-3))
+    assert Pairings(DeviceFolder.at("device")).admit(Credentials(*facts["phone"]), "device.test")
+
+
+@pytest.mark.parametrize("folder", [Path("project"), Path("restored")], ids=str)
+def test_a_project_and_its_backup_open_and_carry_on_the_campaign(facts, folder):
+    server_command("restore", "backup.zip", "restored")
+    move_to_a_free_port(folder, DeviceFolder.at("device"))
+    device_command("resume", "device")
+    with closing(Project(folder)) as project:
+        assert server_status(project).items() >= facts["server"].items()
+        assert find_token(project, facts["token"], time.time())
+        server_command("export", folder, "model.onnx")
+        with serving(project), Device.open("device"):
+            wait_until(lambda: server_status(project)["rounds_left"] < facts["server"]["rounds_left"] - 1)
+            Puppet(project, msgspec.structs.replace(Invite.from_code(facts["invite"]), url=project.url))
+        assert server_status(project)["refusals"] == []
+    assert facts["device"]["epsilon_spent"] < device_status("device")["epsilon_spent"] <= 6
