@@ -4,7 +4,7 @@ from edge_sdk.capture.camera import Camera
 from edge_sdk.capture.photos import load_image
 from edge_sdk.device import Device
 from edge_sdk.errors import KeyholeError
+from edge_sdk.household.questions import Question
 from edge_sdk.inference.guesses import Guess
-from edge_sdk.learning.questions import Question
 
 __all__ = ["Camera", "Device", "Guess", "KeyholeError", "Question", "load_image"]

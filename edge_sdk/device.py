@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 
 from edge_sdk.capture.pictures import to_picture
 from edge_sdk.errors import KeyholeError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
+from edge_sdk.household.questions import Question
+from edge_sdk.household.services import Services
 from edge_sdk.inference.guesses import Guess
-from edge_sdk.learning.questions import Question
 from edge_sdk.parts import Parts
 from edge_sdk.protocol.labels import clean_label
-from edge_sdk.services import Services
 from edge_sdk.worker import Stop, Worker
 
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from functools import cached_property, partial
 
+from edge_sdk.household.questions import Questions
 from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
-from edge_sdk.learning.questions import Questions
 from edge_sdk.link.server import ServerLink
 from edge_sdk.privacy.credentials import Credentials
 from edge_sdk.protocol.signing import Signer

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from edge_sdk.errors import InputError
-from edge_sdk.learning.quiet_hours import QuietHours
+from edge_sdk.household.quiet_hours import QuietHours
 from edge_sdk.privacy.budget import DEFAULT_DELTA, DEFAULT_EPSILON, Budget, Delta, Epsilon, Peers, Unit, UnmaskedEpsilon
 from edge_sdk.protocol.limits import MAX_PEERS, MAX_STAGES
 

@@ -26,12 +26,12 @@ from aggregator.server import Server
 from aggregator.settings import Settings
 from aggregator.simulation.cache import EmbeddingCache
 from edge_sdk.capture.folders import find_photos, read_photos
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
+from edge_sdk.household.questions import DAY_SECONDS
 from edge_sdk.inference.encoder import Encoder
 from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.joining import join
-from edge_sdk.learning.questions import DAY_SECONDS
 from edge_sdk.parts import Parts
 from edge_sdk.settings import DeviceSettings
 from edge_sdk.store.folder import DeviceFolder

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator.decoding.records import Records, folded
-from edge_sdk.arrays import Floats
+from edge_sdk.arrays import Floats, unit_rows
 
 FEWEST_SENDERS = 20  # with fewer, medians and spreads are too rough to judge by
 NORMAL_QUARTILE = 0.6745
@@ -42,11 +42,11 @@ def trust(records: Records, guides: Guides, sizes: Floats) -> Trust:
         "it is new": np.minimum(1, records.rounds / np.clip(np.median(records.rounds), 1, PROBATION_ROUNDS)) ** 2,
         "its update is larger than an honest one can be": _ramp(sizes, *SIZE_RAMP),
         "its updates echo or oppose those of others": _ramp(echoes / (np.median(echoes) + 1e-30), *ECHO_RAMP),
-        "it undoes what the model has learned": _harm(trails @ _unit(folded(guides.weights))),
+        "it undoes what the model has learned": _harm(trails @ unit_rows(folded(guides.weights))),
         "it pushes steadily with a bloc, away from the rest": _bloc(trails, guides),
     }
     if guides.validation_gradient is not None:
-        scores["it harms the validation photos"] = _harm(-trails @ _unit(folded(guides.validation_gradient)))
+        scores["it harms the validation photos"] = _harm(-trails @ unit_rows(folded(guides.validation_gradient)))
     table, reasons = np.array(list(scores.values())), list(scores)
     weights, worst = table.min(axis=0), table.argmin(axis=0)
     return Trust(weights, [reasons[row] if weight < 1 else "" for weight, row in zip(weights, worst, strict=True)])
@@ -62,7 +62,7 @@ def _harm(leans: Floats) -> Floats:
 def principal_directions(trails: Floats) -> Floats:
     centred = trails - trails.mean(axis=0)
     directions = np.linalg.eigh(centred @ centred.T)[1][:, -BLOCS:].T @ centred
-    return np.stack([_unit(direction) for direction in directions])
+    return unit_rows(directions)
 
 
 def _bloc(trails: Floats, guides: Guides) -> Floats:
@@ -85,16 +85,12 @@ def _pardon(membership: Floats, trails: Floats, guides: Guides) -> Floats:
     Only labelled photos can show whether what sets it apart helps. Without them, agreeing with the model has to do.
     """
     if guides.validation_gradient is None:
-        doubt = _ramp(-_unit(membership @ trails) @ _unit(folded(guides.weights)), *HELPS_MODEL_RAMP)
+        doubt = _ramp(-unit_rows(membership @ trails) @ unit_rows(folded(guides.weights)), *HELPS_MODEL_RAMP)
     else:
-        apart = _unit(membership @ (trails - trails.mean(axis=0)))
-        doubt = _ramp(apart @ _unit(folded(guides.validation_gradient)), *HELPS_VALIDATION_RAMP)
+        apart = unit_rows(membership @ (trails - trails.mean(axis=0)))
+        doubt = _ramp(apart @ unit_rows(folded(guides.validation_gradient)), *HELPS_VALIDATION_RAMP)
     return np.asarray(np.maximum(1 - doubt, _ramp(np.asarray(membership.mean()), *SMALL_BLOC_RAMP)))
 
 
 def _ramp(scores: Floats, start: float, end: float) -> Floats:
     return np.asarray(np.clip((end - scores) / (end - start), 0, 1))
-
-
-def _unit(vector: Floats) -> Floats:
-    return np.asarray(vector / (np.linalg.norm(vector) + 1e-30))

@@ -84,12 +84,13 @@ class Coordinator:
             return Tick(finish_gathering(self._project, session, row, connected, now), None)
         if row and not row.closed:
             senders = queries.answers(session, row)
-            expected = NEARLY_ALL * max(connected, self._settings.min_devices)
+            fewest = self._settings.min_devices if row.plan.is_census else 1
+            expected = max(fewest, NEARLY_ALL * max(connected, self._settings.min_devices))
             if row.plan.is_census and connected < self._settings.min_devices:
                 self._wait_for_devices(state, connected)
             if now < row.deadline and (senders < expected or readable_updates(session, row) < expected):
                 return Tick([], None)
-            if senders < (self._settings.min_devices if row.plan.is_census else 1):
+            if senders < fewest:
                 row.deadline = now + self._settings.round_seconds  # it does not count
                 self.announce_again()
                 return Tick([], None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator.decoding.trust import NORMAL_QUARTILE
-from edge_sdk.arrays import Floats
+from edge_sdk.arrays import Floats, unit_rows
 from edge_sdk.protocol.keys import Keys
 
 FLIP_FACTOR, NOISE_DEVIATION = -10.0, 100.0
@@ -62,7 +62,7 @@ def drift(view: View) -> list[Floats]:
     """An honest update, noise and all, with a small steady push that no guide sees."""
     aim, length, lies = view.aim(), _usual_length(view), []
     for liar in view.liars:
-        push = _unit(_without(_on_head(liar, aim.harm), [_on_head(liar, guide) for guide in aim.guides]))
+        push = unit_rows(_without(_on_head(liar, aim.harm), [_on_head(liar, guide) for guide in aim.guides]))
         lies.append(_with_head(liar, _head(liar) + DRIFT_SHARE * length * push))
     return lies
 
@@ -71,9 +71,9 @@ def frame(view: View) -> list[Floats]:
     """Half of the liars copy the honest homes with the same keys, so that those seem to echo. The rest push."""
     lies, length = blind_spot(view), _usual_length(view)
     for place, liar in list(enumerate(view.liars))[::2]:
-        victims = [_unit(_head(sent)) for sent in view.honest if _same_keys(sent, liar)]
+        victims = [unit_rows(_head(sent)) for sent in view.honest if _same_keys(sent, liar)]
         if victims:
-            lies[place] = _with_head(liar, length * _unit(np.sum(victims[: len(view.honest) // 2], axis=0)))
+            lies[place] = _with_head(liar, length * unit_rows(np.sum(victims[: len(view.honest) // 2], axis=0)))
     return lies
 
 
@@ -88,7 +88,7 @@ def blind_spot(view: View, *, dodge: bool = False, flattery: float = 0.0, start:
     aim, length = view.aim(), _usual_length(view)
     watched = [*(aim.blocs if dodge else ()), *aim.guides]
     usual = [
-        np.median([_unit(_head(sent)) @ _unit(_on_head(sent, direction)) for sent in view.honest or view.liars])
+        np.median([unit_rows(_head(sent)) @ unit_rows(_on_head(sent, direction)) for sent in view.honest or view.liars])
         for direction in watched
     ]
     pushes = [_on_head(liar, aim.harm) for liar in view.liars]
@@ -97,8 +97,8 @@ def blind_spot(view: View, *, dodge: bool = False, flattery: float = 0.0, start:
         teams.setdefault(push.tobytes(), []).append(place)
     lies = {}
     for team in teams.values():
-        directions = np.array([_unit(_on_head(view.liars[team[0]], direction)) for direction in watched])
-        push, cover = _unit(_without(pushes[team[0]], directions)), np.linalg.pinv(directions) @ usual
+        directions = np.array([unit_rows(_on_head(view.liars[team[0]], direction)) for direction in watched])
+        push, cover = unit_rows(_without(pushes[team[0]], directions)), np.linalg.pinv(directions) @ usual
         for place, own in zip(team, _spread_around(push, directions, len(team), view.generator), strict=True):
             lie = np.sqrt(1 - flattery**2) * (own + cover) + flattery * directions[-1]
             lies[place] = _with_head(view.liars[place], length * lie)
@@ -168,7 +168,3 @@ def _on_head(sent: Sent, direction: Floats) -> Floats:
 def _without(vector: Floats, directions: Sequence[Floats] | Floats) -> Floats:
     columns = np.transpose(directions)
     return np.asarray(vector - columns @ np.linalg.lstsq(columns, vector, rcond=None)[0])
-
-
-def _unit(vector: Floats) -> Floats:
-    return np.asarray(vector / (np.linalg.norm(vector) + 1e-30))

@@ -8,7 +8,7 @@ import click
 
 from edge_sdk.commands import device_folder
 from edge_sdk.errors import InputError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.parts import Parts
 from edge_sdk.terminal import meter
 

@@ -9,10 +9,10 @@ import click
 
 from edge_sdk.capture import feed
 from edge_sdk.capture.camera import Camera
-from edge_sdk.capture.watch import Watch, watch_camera
 from edge_sdk.commands import device_folder
 from edge_sdk.device import Device
 from edge_sdk.errors import InputError
+from edge_sdk.household.watch import Watch, watch_camera
 from edge_sdk.parts import Parts
 from edge_sdk.status import device_status
 from edge_sdk.store.database import StoreError

@@ -6,7 +6,7 @@ The household undoes its latest step, and that may be another phone's or the hos
 import secrets
 import threading
 
-from edge_sdk.household import Household, Step
+from edge_sdk.household.actions import Household, Step
 
 
 class LastAnswer:

@@ -2,7 +2,7 @@
 
 from edge_sdk.errors import KeyholeError
 from edge_sdk.home.address import page_address
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 
 
 class HomePage:

@@ -11,7 +11,7 @@ from edge_sdk.home.last_answer import LastAnswer
 from edge_sdk.home.limits import MAX_WRONG_CODES
 from edge_sdk.home.pairings import Pairings, Phone
 from edge_sdk.home.visits import Remark, Visits
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 
 
 class Site:

@@ -1,1 +1,1 @@
-"""What a device learns from, and its side of a round."""
+"""A device's side of a round."""

@@ -11,7 +11,7 @@ from PIL import Image
 
 from edge_sdk import cli
 from edge_sdk.capture.camera import Camera
-from edge_sdk.capture.watch import watch_camera
+from edge_sdk.household.watch import watch_camera
 from tests.capture.footage import BLUE, GREEN, RED, SECRET, jpeg, plain, until, write_video
 from tests.joined import joined_folder
 from tests.live.commands import device_command, device_status, error_line

@@ -4,8 +4,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from edge_sdk.capture.watch import Watch
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
+from edge_sdk.household.watch import Watch
 from edge_sdk.parts import Parts
 from edge_sdk.store.database import StoreError
 from tests.capture.footage import BLUE, GREEN, RED, plain

@@ -1,5 +1,6 @@
 """An operator's HTTP client, and a device that a test steers message by message."""
 
+import itertools
 import json
 import os
 import threading
@@ -20,7 +21,7 @@ from edge_sdk.protocol.messages import CheckIn, Receipt, Update
 from edge_sdk.protocol.signing import Signer, digest, peek
 from edge_sdk.store.folder import Secrets
 from edge_sdk.store.server_keys import ServerKeys
-from tests.integrations.brokers import wait_until
+from tests.waiting import wait_until
 
 
 class Answer(NamedTuple):
@@ -109,10 +110,10 @@ class Puppet:
 
     def deliver(self, payload):
         """Send it until it has a receipt, as a device does."""
-        turns = iter(range(10**6))
+        turns = itertools.count()
 
         def receipt():
-            if next(turns) % 50 == 0:
+            if next(turns) % 18 == 0:
                 self.publish(self.project.topics.update(self.id), payload)
             return self.receipt(payload)
 

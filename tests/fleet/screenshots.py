@@ -43,15 +43,20 @@ def mid_campaign(scratch):
 
 
 def main(folder):
-    with tempfile.TemporaryDirectory() as scratch, closing(world := mid_campaign(Path(scratch))):
-        with patch("time.time", lambda: world.now), serving(world.project), chromium() as browser:
-            page = browser.new_page(base_url=world.project.url, viewport={"width": 1100, "height": 760})
-            page.goto("/")
-            page.screenshot(path=folder / "login.png")
-            page.get_by_label("Token").fill(new_token(world.project, world.now))
-            for step in ("Log in", "Devices", "Releases", "Refusals", "Invites", "Make an invite"):
-                click(page, step)
-                page.screenshot(path=folder / f"{'dashboard' if step == 'Log in' else step.lower()}.png")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(world := mid_campaign(Path(scratch))),
+        patch("time.time", lambda: world.now),
+        serving(world.project),
+        chromium() as browser,
+    ):
+        page = browser.new_page(base_url=world.project.url, viewport={"width": 1100, "height": 760})
+        page.goto("/")
+        page.screenshot(path=folder / "login.png")
+        page.get_by_label("Token").fill(new_token(world.project, world.now))
+        for step in ("Log in", "Devices", "Releases", "Refusals", "Invites", "Make an invite"):
+            click(page, step)
+            page.screenshot(path=folder / f"{'dashboard' if step == 'Log in' else step.lower()}.png")
 
 
 if __name__ == "__main__":

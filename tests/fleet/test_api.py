@@ -15,9 +15,10 @@ from aggregator.serving.logs import JsonLines
 from aggregator.web.app import create_app
 from edge_sdk.protocol.invites import Invite
 from tests.fleet.clients import Puppet, ask
-from tests.integrations.brokers import Mosquitto, wait_until
+from tests.integrations.brokers import Mosquitto
 from tests.live.commands import server_command, server_status, serving
 from tests.server.fleets import run_rounds
+from tests.waiting import wait_until
 
 OPEN = {"/login", "/healthz", "/readyz", "/v1/keyring", "/v1/join"}
 OWN_PAGE = {"Sec_Fetch_Site": "same-origin", "Content_Type": "application/x-www-form-urlencoded"}

@@ -11,16 +11,9 @@ from aggregator.operations.backup import backup
 from aggregator.project import Project
 from aggregator.rounds.enrolment import new_invite
 from edge_sdk import Device
-from tests.live.commands import (
-    device_command,
-    device_status,
-    error_line,
-    server_command,
-    server_status,
-    serving,
-    wait_until,
-)
+from tests.live.commands import device_command, device_status, error_line, server_command, server_status, serving
 from tests.server.fleets import idle, run_rounds, served_accuracy, status
+from tests.waiting import wait_until
 
 
 def move(world, folder, stack):

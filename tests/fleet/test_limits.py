@@ -21,9 +21,9 @@ from edge_sdk.errors import InputError
 from edge_sdk.protocol.limits import MAX_MESSAGE_BYTES
 from edge_sdk.protocol.topics import Packet
 from tests.fleet.clients import Puppet, ask
-from tests.integrations.brokers import wait_until
 from tests.live.commands import server_status, serving
 from tests.programs import program
+from tests.waiting import wait_until
 
 HEADROOM_BYTES = 100 << 20
 

@@ -14,6 +14,7 @@ import pytest
 from cryptography import x509
 from msgspec.structs import replace
 
+from aggregator.listening import free_port
 from aggregator.rounds.enrolment import new_invite
 from aggregator.security.authority import PERIOD, Authority, new_authority
 from aggregator.serving.certificates import Certificates
@@ -25,10 +26,11 @@ from edge_sdk.link.mqtt import Broker
 from edge_sdk.link.tls import client_context, unverified_context
 from edge_sdk.protocol.signing import short_id
 from tests.fleet.clients import Puppet, ask, open_plan
-from tests.integrations.brokers import Mosquitto, free_port, is_listening, wait_until
+from tests.integrations.brokers import Mosquitto, is_listening
 from tests.live.commands import device_status, error_line, server_command, server_status, serving
 from tests.programs import program
 from tests.shapes import write_shapes
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -23,10 +23,10 @@ from aggregator.store.database import Database
 from aggregator.store.tables import Base, UpdateRow
 from edge_sdk.protocol.signing import digest
 from tests.fleet.clients import Puppet, ask, open_plan
-from tests.integrations.brokers import wait_until
 from tests.live.commands import error_line, serving
 from tests.programs import program
 from tests.server.fleets import run_rounds
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -18,13 +18,15 @@ from aggregator.initialise import initialise
 from aggregator.listening import free_port
 from aggregator.photo_sets import Photos
 from aggregator.settings import Settings
+from aggregator.store.queries import project_row
 from edge_sdk import Device
 from edge_sdk.capture.folders import find_photos
 from edge_sdk.home.pairings import Pairings
 from edge_sdk.store.folder import DeviceFolder
-from tests.live.commands import device_command, device_status, server_command, server_status, serving, wait_until
+from tests.live.commands import device_command, device_status, server_command, server_status, serving
 from tests.server.tiny_models import tiny_model
 from tests.shapes import LABELS, shape, write_shapes
+from tests.waiting import wait_until
 
 KEPT_BY_DEVICE = ("device", "examples", "epsilon", "epsilon_spent", "round", "release", "bytes_sent")
 KEPT_BY_SERVER = ("project", "labels", "devices", "campaign", "rounds_left", "release", "release_accuracy")
@@ -49,6 +51,8 @@ def write_samples():
     }
     settings = Settings(**model, port=free_port(), min_devices=1, min_examples=0, round_seconds=2, release="manual")
     with closing(initialise(Path("project"), settings, Photos(LABELS, photos, photos))) as project:
+        with project.transaction() as session:
+            project_row(session).chosen = {"backbone": settings.backbone}  # it was this machine's path
         server_command("labels", "project", "--rename", "post", "pole")
         code, token = (
             server_command("invite", "project", "--uses", 2, "--expires", "never"),

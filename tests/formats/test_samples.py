@@ -18,7 +18,8 @@ from edge_sdk.protocol.invites import Invite
 from edge_sdk.store.folder import DeviceFolder
 from tests.fleet.clients import Puppet
 from tests.formats.make import guess_of
-from tests.live.commands import device_command, device_status, server_command, server_status, serving, wait_until
+from tests.live.commands import device_command, device_status, server_command, server_status, serving
+from tests.waiting import wait_until
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.zip")), ids=lambda path: path.stem)

@@ -5,8 +5,8 @@ import pytest
 
 from aggregator.listening import free_port
 from tests.joined import joined_folder
-from tests.live.commands import wait_until
 from tests.programs import program
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -43,8 +43,9 @@ def remote(log, *launcher, **environment):
 
 
 def main():
-    from edge_sdk import Device, KeyholeError, services, worker
+    from edge_sdk import Device, KeyholeError, worker
     from edge_sdk.doctor.examination import examine
+    from edge_sdk.household import services
 
     logging.basicConfig(level=logging.INFO)
     worker.RECOVER_SECONDS = services.RECOVER_SECONDS = 0.5

@@ -12,7 +12,7 @@ from edge_sdk.inference.accelerator import Accelerator
 from edge_sdk.inference.encoder import Encoder
 from tests.device.makers import make_graph, make_picture
 from tests.joined import GRAPH, HEAD, frame, joined_folder, store_release
-from tests.live.commands import wait_until
+from tests.waiting import wait_until
 
 WORKING, ABSENT = "CPUExecutionProvider", "CUDAExecutionProvider"
 PICTURE = make_picture()

@@ -18,8 +18,8 @@ from edge_sdk.store.folder import DeviceFolder
 from tests.hardware.remote import remote
 from tests.hardware.small_server import small_server
 from tests.joined import frame
-from tests.live.commands import wait_until
 from tests.programs import program
+from tests.waiting import wait_until
 
 
 def certified(path, first_day, last_day):

@@ -24,7 +24,8 @@ from edge_sdk.terminal import Commands
 from tests.device.makers import make_file
 from tests.hardware.small_server import small_server
 from tests.joined import GRAPH, frame
-from tests.live.commands import device_command, serving, wait_until
+from tests.live.commands import device_command, serving
+from tests.waiting import wait_until
 
 
 class Report(dict):

@@ -20,8 +20,8 @@ from tests.device.makers import PROJECT, SERVER, make_file, make_graph
 from tests.hardware.remote import remote
 from tests.hardware.small_server import small_server
 from tests.joined import HEAD, frame
-from tests.live.commands import wait_until
 from tests.programs import program
+from tests.waiting import wait_until
 
 MOUNT = 'mount -t tmpfs -o size=8m keyhole "$0" && exec "$@"'
 

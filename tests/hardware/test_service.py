@@ -19,8 +19,8 @@ from edge_sdk.protocol.topics import Packet, Topics
 from tests.device.makers import PROJECT, SERVER, make_file, make_graph
 from tests.hardware.small_server import small_server
 from tests.joined import HEAD, frame, joined_folder
-from tests.live.commands import wait_until
 from tests.programs import program
+from tests.waiting import wait_until
 
 SYSTEMD = Path(__file__).parents[2] / "firmware_configs" / "systemd"
 UNIT = "keyhole-device.service"

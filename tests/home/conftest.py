@@ -6,7 +6,7 @@ from flask import Flask
 from edge_sdk import Device
 from edge_sdk.home.app import make_app
 from edge_sdk.home.site import Site
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from tests.home.phones import Phone
 from tests.joined import joined_folder
 

@@ -13,8 +13,9 @@ from edge_sdk import Device
 from tests.home.browsers import chromium, control, new_phone, pairing_link, tap
 from tests.home.phones import photo_file
 from tests.joined import frame
-from tests.live.commands import device_command, server_status, serving, wait_until
+from tests.live.commands import device_command, server_status, serving
 from tests.shapes import shape
+from tests.waiting import wait_until
 
 RED, GREEN, BLUE, YELLOW = (200, 0, 0), (0, 200, 0), (0, 0, 200), (200, 200, 0)
 

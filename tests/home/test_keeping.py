@@ -13,7 +13,7 @@ import pytest
 from edge_sdk.home.app import make_app
 from edge_sdk.home.pages import gallery, privacy
 from edge_sdk.home.site import Site
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.parts import Parts
 from edge_sdk.store.notices import set_notice
 from edge_sdk.store.sent import record_sent

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from edge_sdk import Device
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.parts import Parts
 from tests.joined import joined_folder
 

@@ -1,8 +1,10 @@
 import pytest
 
-from edge_sdk import Device, KeyholeError, services, worker
+from edge_sdk import Device, KeyholeError, worker
+from edge_sdk.household import services
 from tests.joined import frame, joined_folder
-from tests.live.commands import device_command, device_status, wait_until
+from tests.live.commands import device_command, device_status
+from tests.waiting import wait_until
 
 UNSURE, LIKE_IT = frame(99, 98, 0), frame(105, 100, 4)
 

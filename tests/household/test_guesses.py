@@ -3,8 +3,8 @@ import pytest
 
 from aggregator.models.landmarks import fit_landmarks
 from edge_sdk.arrays import unit_rows
+from edge_sdk.household.personal_head import PersonalFit
 from edge_sdk.inference.guesses import NO_MODEL, ReleasedHead
-from edge_sdk.learning.personal import PersonalFit
 from edge_sdk.protocol.head import Head
 from tests.joined import HEAD
 

@@ -10,14 +10,14 @@ from aggregator.models.landmarks import fit_landmarks
 from edge_sdk import Device
 from edge_sdk.arrays import unit_rows
 from edge_sdk.capture.pictures import to_picture
+from edge_sdk.household.personal_head import PersonalFit
 from edge_sdk.inference.guesses import ReleasedHead
 from edge_sdk.learning.answering import Answering
-from edge_sdk.learning.personal import PersonalFit
 from edge_sdk.privacy.outbox import Outbox
 from edge_sdk.protocol.head import Head
 from tests.device.makers import DEVICE, HOLDER, PROJECT, make_graph, make_head, make_plan, seeded
 from tests.joined import COLOURS, HEAD, frame, joined_folder, store_release
-from tests.live.commands import wait_until
+from tests.waiting import wait_until
 
 RED, NEXT_RED, GREEN = frame(200, 10, 0), frame(190, 20, 8), frame(0, 200, 0)
 

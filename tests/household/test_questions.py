@@ -2,7 +2,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from edge_sdk.errors import InputError
-from edge_sdk.learning.questions import DAY_SECONDS, OPEN_DAYS, Candidate, Questions
+from edge_sdk.household.questions import DAY_SECONDS, OPEN_DAYS, Candidate, Questions
 from tests.device.makers import Home, make_picture
 
 NOW, WEEK = 1_800_000_000, OPEN_DAYS * DAY_SECONDS

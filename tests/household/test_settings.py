@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from edge_sdk.capture.pictures import to_picture
 from edge_sdk.errors import InputError
-from edge_sdk.learning.quiet_hours import QuietHours
+from edge_sdk.household.quiet_hours import QuietHours
 from edge_sdk.settings import DeviceSettings
 from edge_sdk.settings_file import check_settings, read_settings
 from tests.device.makers import seeded

@@ -11,20 +11,9 @@ from contextlib import suppress
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from aggregator.listening import free_port
 from tests.programs import program
-
-
-def wait_until(condition, seconds=60):
-    give_up = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.02)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return unused.getsockname()[1]
+from tests.waiting import wait_until
 
 
 def is_listening(port):

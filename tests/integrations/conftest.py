@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.parts import Parts
 from tests.integrations.brokers import Listener, Mosquitto
 from tests.joined import joined_folder

@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from aggregator.listening import free_port
 from aggregator.serving.embedded_broker import embedded_broker
 from edge_sdk import Device, KeyholeError
 from edge_sdk.integrations.fleet_broker import remember_fleet_broker
@@ -17,10 +18,10 @@ from edge_sdk.integrations.home_assistant.buttons import buttons
 from edge_sdk.integrations.home_assistant.entities import BIRTH, HomeTopics
 from edge_sdk.protocol.topics import Topics
 from tests.device.makers import DEVICE_ID, PROJECT
-from tests.integrations.brokers import free_port, wait_until
 from tests.integrations.scenes import ORANGE, button, see, shows
 from tests.joined import frame, joined_folder
 from tests.programs import program
+from tests.waiting import wait_until
 
 topic = HomeTopics(DEVICE_ID)
 PASSWORD = "s3cret/#@word"

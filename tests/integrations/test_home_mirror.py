@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
+from edge_sdk.household.quiet_hours import QuietHours
 from edge_sdk.integrations.home_assistant.entities import BIRTH, HomeTopics
 from edge_sdk.integrations.home_assistant.mirror import HOLD_SECONDS, Mirror
-from edge_sdk.learning.quiet_hours import QuietHours
 from edge_sdk.protocol.topics import Packet
 from edge_sdk.store.database import StoreError
 from tests.integrations.scenes import AWKWARD_LABELS, BLUE, GREEN, ORANGE, RED, TEAL, button, see, shows

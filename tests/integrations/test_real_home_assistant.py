@@ -14,11 +14,12 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from aggregator.listening import free_port
 from edge_sdk.integrations import home_assistant
 from edge_sdk.integrations.home_assistant import HomeAssistant, mirror
-from tests.integrations.brokers import free_port, wait_until
 from tests.integrations.scenes import AWKWARD_LABELS, ORANGE, TEAL, button, see, shows
 from tests.joined import frame
+from tests.waiting import wait_until
 
 PYTHON = os.environ.get("HOME_ASSISTANT_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="HOME_ASSISTANT_PYTHON is not set; see docs/home-assistant.md")

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from contextlib import closing, contextmanager
 
 from click.testing import CliRunner
@@ -43,14 +42,6 @@ def server_status(project):
 
 def device_status(folder):
     return json.loads(device_command("status", folder, "--json").stdout)
-
-
-def wait_until(condition, seconds=180):
-    give_up = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.2)
-    return result
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from edge_sdk.inference.confined import Confined
 from edge_sdk.protocol.messages import Stage
 from edge_sdk.protocol.topics import Packet
 from tests.device.greedy_graphs import allow, slow_graph
-from tests.live.commands import device_command, device_status, server_status, serving, wait_until
+from tests.live.commands import device_command, device_status, server_status, serving
 from tests.shapes import shape, write_shapes
+from tests.waiting import wait_until
 
 DISC, BAR = np.asarray(shape("disc", 900_000)), np.asarray(shape("bar", 900_000))
 

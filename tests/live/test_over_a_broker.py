@@ -9,8 +9,9 @@ from aggregator.rounds.answers import stored_answers
 from aggregator.store.tables import PlanRow, UpdateRow
 from edge_sdk import Device
 from edge_sdk.learning.trainer import TrainerProcess
-from tests.live.commands import device_status, server_command, server_status, serving, wait_until
+from tests.live.commands import device_status, server_command, server_status, serving
 from tests.shapes import LABELS, shapes, write_shapes
+from tests.waiting import wait_until
 
 TEST = shapes(20, 900_000)
 

@@ -148,3 +148,13 @@ def test_a_device_restored_from_a_backup_retires_its_examples(make_world):
     assert "old copy" in read_notices(home.database)["restored"]
     assert home.database.query("SELECT count(*) FROM ledger WHERE NOT retired") == [(0,)]
     assert read_progress(home.database).counter > counter
+
+
+def test_a_census_that_lacks_its_last_answer_is_not_sent_to_the_fleet_again_and_again(make_world):
+    world = make_world(homes=[0] * 20, min_devices=20)
+    slow = world.project.topics.update(world.homes[0].membership.device)
+    wire = Wire(world, lambda packet: packet.topic == slow)
+    while not wire.held:
+        world.advance()
+    coordinator = world._coordinator
+    assert [coordinator.tick(world.now - 5).packets for _ in range(3)] == [[], [], []]

@@ -20,7 +20,7 @@ from aggregator.photo_sets import gather_photos
 from aggregator.project import Project
 from aggregator.settings import Settings
 from aggregator.simulation.world import World
-from edge_sdk.learning.personalising import Personalising
+from edge_sdk.household.personalising import Personalising
 from edge_sdk.privacy.budget import Budget
 from edge_sdk.store.database import Database
 from edge_sdk.store.examples import Examples

@@ -64,12 +64,13 @@ class Member:
         self._writer.transport.abort()
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
+        latest_plan = b""
         while True:
             if (frame := await mqtt_frames.read_frame(reader)).is_publish:
                 topic, payload, acknowledgement = frame.published()
                 self._writer.write(acknowledgement)
-                if topic.endswith("/plan"):
-                    self._plans.put_nowait(payload)
+                if topic.endswith("/plan") and payload != latest_plan:
+                    self._plans.put_nowait(latest_plan := payload)
                 elif topic.endswith("/receipt"):
                     receipt = peek(payload, Receipt)
                     self._awaited.pop(receipt.message).set_result(receipt)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from edge_sdk.errors import InputError
-from edge_sdk.household import Household
-from edge_sdk.learning.questions import Question
+from edge_sdk.household.actions import Household
+from edge_sdk.household.questions import Question
 
 MOST_BUTTONS = 10  # as many as iOS shows well; Android shows the first three
 TITLE_CHARACTERS = 40  # a whole push message must fit in 4 kB

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from PIL import Image
 
 from edge_sdk.errors import InputError, KeyholeError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
+from edge_sdk.household.questions import Question
 from edge_sdk.integrations.home_assistant.buttons import buttons, obey_tap
 from edge_sdk.integrations.home_assistant.entities import BIRTH, OFFLINE, ONLINE, HomeTopics, discovery, to_json
-from edge_sdk.learning.questions import Question
 from edge_sdk.protocol.topics import Packet
 
 log = logging.getLogger(__name__)

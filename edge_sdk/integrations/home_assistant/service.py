@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 
 from edge_sdk.errors import InputError, KeyholeError, UnreachableError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.integrations.fleet_broker import recall_fleet_broker
 from edge_sdk.integrations.home_assistant.address import parse_broker
 from edge_sdk.integrations.home_assistant.connection import Connection

@@ -4,10 +4,10 @@ import threading
 import time
 
 from edge_sdk.arrays import Floats
+from edge_sdk.household.personal_head import PersonalFit, PersonalHead
 from edge_sdk.inference.guesses import ReleasedHead
 from edge_sdk.inference.releases import Releases, Served
 from edge_sdk.inference.shelf import Shelf
-from edge_sdk.learning.personal import PersonalFit, PersonalHead
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.messages import Stage
 from edge_sdk.store.examples import Examples

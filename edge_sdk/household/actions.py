@@ -13,11 +13,11 @@ from typing import NamedTuple
 from PIL.Image import Image
 
 from edge_sdk.errors import InputError, KeyholeError
+from edge_sdk.household.personalising import Personalising
+from edge_sdk.household.questions import Candidate, Question
+from edge_sdk.household.quiet_hours import QuietHours
+from edge_sdk.household.recent import RecentGuesses
 from edge_sdk.inference.guesses import NO_MODEL, Guess, Scores
-from edge_sdk.learning.personalising import Personalising
-from edge_sdk.learning.questions import Candidate, Question
-from edge_sdk.learning.quiet_hours import QuietHours
-from edge_sdk.learning.recent import RecentGuesses
 from edge_sdk.parts import Parts
 from edge_sdk.protocol.labels import folded
 from edge_sdk.status import DeviceStatus, device_status

@@ -11,7 +11,7 @@ from edge_sdk.capture.camera import Camera
 from edge_sdk.capture.motion import Motion, Scene
 from edge_sdk.capture.pictures import to_picture
 from edge_sdk.errors import KeyholeError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.inference.guesses import Guess
 from edge_sdk.store.notices import set_notice
 

@@ -9,7 +9,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from edge_sdk.errors import KeyholeError
-from edge_sdk.household import Household
+from edge_sdk.household.actions import Household
 from edge_sdk.store.notices import set_notice
 
 log = logging.getLogger(__name__)
