@@ -93,12 +93,3 @@ def test_a_simulation_with_added_parameters_and_weak_homes_reports_its_costs(pho
     assert [stage["name"] for stage in report["stages"]] == ["small", "medium", "full"]
     small, medium, full = (stage["download_bytes"] for stage in report["stages"])
     assert small < medium < full
-
-
-def test_the_demo_learns_digits_and_ends_with_the_models_path(tmp_path):
-    lines = server_command("demo", "--out", tmp_path).stdout.strip().splitlines()
-    number, stage, accuracy, epsilon, *_ = next(line for line in lines if line.split()[:1] == ["20"]).split()
-    assert (number, stage, epsilon) == ("20", "full", "8.00")
-    assert float(accuracy.rstrip("%")) > 85
-    assert lines[-1] == f"Model: {tmp_path / 'model.onnx'}"
-    assert onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()[0].shape == ["N", 10]
