@@ -51,8 +51,11 @@ def serving(project: Path) -> Iterator[None]:
     with subprocess.Popen([BIN / "keyhole", "serve", project], stderr=subprocess.PIPE, text=True) as server:
         try:
             assert server.stderr
-            if not (line := server.stderr.readline()).startswith("Serving"):
-                raise RuntimeError(line + server.stderr.read())
+            said = ""
+            while " Serving " not in said:
+                if not (line := server.stderr.readline()):
+                    raise RuntimeError(f"The server stopped: {said}")
+                said += line
             yield
         finally:
             server.terminate()
