@@ -45,7 +45,9 @@ class Built(NamedTuple):
         session.execute(delete(StageRow))
         for position, ((name, encoder, tail), encoded) in enumerate(zip(self.stages, self.encoded, strict=True)):
             added = tail.added.to_bytes() if tail else None
-            tail_files = Tail(*map(files.put, (tail.graph, tail.network, added))) if tail and added else None
+            tail_files = None
+            if tail and added:
+                tail_files = Tail(*map(files.put, (tail.graph, tail.network, added, tail.gradients)))
             session.add(
                 StageRow(
                     position=position,

@@ -5,14 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 
 from filelock import FileLock, Timeout
 
 from edge_sdk.errors import KeyholeError
 from edge_sdk.integrations.fleet_broker import remember_fleet_broker
 from edge_sdk.learning.participant import Participant
-from edge_sdk.learning.trainer import TrainerProcess, torch_is_installed
 from edge_sdk.link.mqtt import CONNECTED, Broker, MqttLink
 from edge_sdk.parts import Parts
 from edge_sdk.protocol.messages import File
@@ -77,7 +75,6 @@ class Worker:
     def _prepare(self) -> None:
         parts, checkpoint = self._parts, self._stop.checkpoint
         self._examples, self._database = parts.examples, parts.database
-        trainer = partial(TrainerProcess, threads=parts.settings.threads, checkpoint=checkpoint)
         self._participant = Participant(
             parts.membership,
             parts.folder.secrets(),
@@ -85,7 +82,6 @@ class Worker:
             parts.database,
             parts.shelf,
             parts.releases,
-            start_trainer=trainer if torch_is_installed() else None,
             checkpoint=checkpoint,
         )
         self._prepared = True

@@ -9,7 +9,7 @@ Install the Keyhole device from this clone, as a service. Run it again to upgrad
 Usage: sudo firmware_configs/install.sh [OPTIONS]
 
   --board pi4|pi5|jetson   By default, the board that this runs on.
-  --extras LIST            Any of home, video, heic and train, or none. The default is home,video.
+  --extras LIST            Any of home, video and heic, or none. The default is home,video.
   --onnxruntime WHEEL      NVIDIA's onnxruntime-gpu wheel for this JetPack. One that is installed already is kept.
   --root FOLDER            A dry run: put every file under FOLDER, and call neither apt nor the running systemd.
 TEXT
@@ -52,7 +52,7 @@ jetson) drop_in=jetson.conf camera=csi packages=(python3-numpy gstreamer1.0-{too
 esac
 
 extras=${extras,,} && extras=${extras// /}
-[[ $extras =~ ^(none|((home|video|heic|train)(,|$))+)$ ]] || fail "--extras takes home, video, heic and train, or none."
+[[ $extras =~ ^(none|((home|video|heic)(,|$))+)$ ]] || fail "--extras takes home, video and heic, or none."
 [[ -z $gpu_wheel || (-f $gpu_wheel && ${gpu_wheel##*/} == onnxruntime_gpu-*.whl) ]] ||
     fail "$gpu_wheel is not a file named onnxruntime_gpu-*.whl."
 # Not uname: a 32-bit Raspberry Pi OS runs on a 64-bit kernel.

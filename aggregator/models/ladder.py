@@ -14,6 +14,7 @@ from aggregator.models.choosing import choose_backbone
 from aggregator.models.distil import FEWEST_TO_DISTIL, STUDENTS, Student, distil, untrained
 from aggregator.models.fitting import WHOLE_STEPS, choose_rank, fit_classifier
 from aggregator.models.foreign import Foreign
+from aggregator.models.gradient_graph import gradient_graph
 from aggregator.models.networks import export, linear, outputs, to_onnx
 from aggregator.models.options import BackboneName
 from aggregator.models.precision import FEWEST_FOR_INTEGERS, integer_encoder
@@ -203,7 +204,8 @@ class _Builder:
         shapes = tuple(Shape(slot.rows, slot.columns, slot.keyed) for slot in tail.slots.values())
         pixels = self._public.thinned(MOST_TO_TUNE_ON).pixels
         public = outputs(trunk, pixels, "Reading public photos with the trunk") if carries else None
-        return BuiltTail(export(tail, example), tail.to_bytes(), Added(shapes, added), public)
+        gradients = gradient_graph(tail, example["features"][:1])
+        return BuiltTail(export(tail, example), tail.to_bytes(), gradients, Added(shapes, added), public)
 
     def _probes(self, trunk: Trunk) -> Floats:
         """Public photos if there are enough, or else random patches of colour."""

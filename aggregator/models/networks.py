@@ -13,6 +13,8 @@ from edge_sdk.terminal import meter
 OPSET, IR_VERSION = 17, 8  # which the older runtimes on devices load
 BATCH = 32
 
+Axes = dict[str, dict[int, str]]  # by input, the axes that may have any length, and their names
+
 
 def outputs(network: nn.Module, pixels: Pixels, title: str) -> Floats:
     results = []
@@ -34,8 +36,8 @@ def to_onnx(network: nn.Module, size: int) -> bytes:
     return export(network, {"image": torch.zeros(2, size, size, 3, dtype=torch.uint8)})
 
 
-def export(network: nn.Module, examples: dict[str, torch.Tensor]) -> bytes:
-    """The first input is a batch, and the output is named `embedding`."""
+def export(network: nn.Module, examples: dict[str, torch.Tensor], free_axes: Axes | None = None) -> bytes:
+    """The output is named `embedding`. Unless `free_axes` are given, the first input is a batch of any size."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about sizes that are fixed on purpose, and about this exporter's age
@@ -47,6 +49,6 @@ def export(network: nn.Module, examples: dict[str, torch.Tensor]) -> bytes:
             opset_version=OPSET,
             input_names=list(examples),
             output_names=["embedding"],
-            dynamic_axes={next(iter(examples)): {0: "N"}, "embedding": {0: "N"}},
+            dynamic_axes=free_axes or {next(iter(examples)): {0: "N"}, "embedding": {0: "N"}},
         )
     return buffer.getvalue()

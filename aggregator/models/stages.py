@@ -9,6 +9,7 @@ from edge_sdk.protocol.weights import Added
 class BuiltTail(NamedTuple):
     graph: bytes
     network: bytes
+    gradients: bytes
     added: Added
     public: Floats | None  # the trunk's output for the public photos that carry learning up the ladder
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
+from msgspec.structs import astuple
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
@@ -48,4 +49,4 @@ def needed_files(session: Session) -> Iterator[File]:
             yield from filter(None, [edition.landmarks])
     yield from (model.head for model in models)
     for stage in {*(row.start for row in queries.stages(session)), *(one for model in models for one in model.stages)}:
-        yield from (stage.encoder, *((stage.tail.graph, stage.tail.network, stage.tail.added) if stage.tail else ()))
+        yield from (stage.encoder, *filter(None, astuple(stage.tail) if stage.tail else ()))

@@ -34,6 +34,6 @@ def stage_costs(project: Project) -> list[StageRecord]:
         encoder, tail = Encoder(project.files.read(row.start.encoder), threads=1), row.start.tail
         blank = np.zeros((encoder.size, encoder.size, 3), np.uint8)
         seconds = min(timeit.repeat(partial(encoder.run, blank), number=1, repeat=TRIALS))
-        size = row.start.encoder.size + (tail.graph.size + tail.network.size if tail else 0)
+        size = row.start.encoder.size + (tail.graph.size + tail.gradients.size if tail and tail.gradients else 0)
         records.append(StageRecord(row.name, size, round(1000 * seconds, 2)))
     return records

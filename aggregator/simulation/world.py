@@ -4,7 +4,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,6 @@ from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.joining import enrol
 from edge_sdk.learning.participant import Participant
-from edge_sdk.learning.trainer import Trainer
 from edge_sdk.privacy.budget import Budget
 from edge_sdk.privacy.ledger import most_spent
 from edge_sdk.protocol.limits import MAX_STAGES
@@ -42,7 +41,6 @@ class Home:
     database: Database
     shelf: Shelf
     releases: Releases
-    has_torch: bool
     participant: Participant = field(init=False)
 
     @property
@@ -58,7 +56,7 @@ class Home:
 
 
 class World:
-    """Its devices share one shelf of model files, and one copy of torch. All else is each one's own, as in a home."""
+    """Its devices share one shelf of model files. All else is each one's own, as in a home."""
 
     def __init__(
         self,
@@ -72,7 +70,6 @@ class World:
         self.project, self._scratch, self._private = project, scratch, private
         self._generator = np.random.default_rng(seed)
         self.shelf = Shelf(scratch / "models", self._download, load=load)
-        self._trainer = cache(_trainer_in_process)
         self.homes: list[Home] = []
         self.now = 0.0
         self.carry: Callable[[Packet], Iterable[Packet]] = lambda packet: [packet]  # sees all that is published
@@ -85,7 +82,7 @@ class World:
         self._coordinator = Coordinator(self.project, private=self._private, entropy=self._generator.bytes)
         self._intake = Intake(self.project)
 
-    def join(self, budget: Budget, max_stage: int = MAX_STAGES, *, has_torch: bool = True) -> Home:
+    def join(self, budget: Budget, max_stage: int = MAX_STAGES) -> Home:
         secrets = Secrets(self._generator.bytes(32), self._generator.bytes(32))
         keys = ServerKeys(invite := new_invite(self.project, 1))
         with self.project.reading() as session:
@@ -94,7 +91,7 @@ class World:
         shelf = self.shelf.up_to(max_stage)
         releases = Releases(self._scratch / f"{membership.device}.release", membership, shelf, keys)
         releases.install(self.project.signed_release())
-        home = Home(membership, secrets, budget, Database(None, create=True), shelf, releases, has_torch)
+        home = Home(membership, secrets, budget, Database(None, create=True), shelf, releases)
         self.homes.append(home)
         self.start_device(home)
         return home
@@ -108,7 +105,6 @@ class World:
             home.database,
             home.shelf,
             home.releases,
-            start_trainer=self._trainer if home.has_torch else None,
             entropy=entropy,
         )
         home.participant.connected()
@@ -153,9 +149,3 @@ class World:
 
     def _download(self, file: File, part: Path) -> None:
         shutil.copyfile(self.project.files.folder / file.sha256, part)
-
-
-def _trainer_in_process(network: bytes) -> Trainer:
-    from edge_sdk.networks.gradients import TailGradients
-
-    return TailGradients(network)

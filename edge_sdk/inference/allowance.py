@@ -30,14 +30,9 @@ def graph_allowance(file_size: int) -> Allowance:
     return Allowance(_seconds(), min(WORKING_MEMORY + COPIES * file_size, _machine_memory()))
 
 
-def torch_allowance(file_size: int) -> Allowance:
-    """For one example's gradient, which keeps what every layer of the tail computed."""
-    return Allowance(_seconds(), min(4 * WORKING_MEMORY + COPIES * file_size, _machine_memory()))
-
-
 def engine_allowance(file_size: int) -> Allowance:
     """For loading a graph on a GPU, whose libraries are large. TensorRT then times many kernels for each layer."""
-    return torch_allowance(file_size)._replace(seconds=ENGINE_SECONDS)
+    return Allowance(ENGINE_SECONDS, min(4 * WORKING_MEMORY + COPIES * file_size, _machine_memory()))
 
 
 def _machine_memory() -> int:

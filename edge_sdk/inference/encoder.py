@@ -52,7 +52,7 @@ class Graph:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that was checked
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(CAN_FLUSH)))
-        with _refusing(), flushing_denormals():
+        with refusing(), flushing_denormals():
             self._session = onnxruntime.InferenceSession(source, options, providers=list(providers))
 
     @property
@@ -86,7 +86,7 @@ class Graph:
 class Encoder(Graph):
     def __init__(self, graph: bytes | Checked, threads: int = 0, providers: Sequence[Provider] = (CPU,)) -> None:
         super().__init__(graph, ENCODER_INPUTS, threads, providers)
-        with _refusing():
+        with refusing():
             (image,) = self._session.get_inputs()
             self.size = int(image.shape[1])
             if not MIN_PICTURE_SIDE <= self.size <= MAX_PICTURE_SIDE:
@@ -103,7 +103,7 @@ class Encoder(Graph):
 class TailGraph(Graph):
     def __init__(self, graph: bytes, threads: int = 0) -> None:
         super().__init__(graph, TAIL_INPUTS, threads)
-        with _refusing():
+        with refusing():
             self.takes = features, added = tuple(int(value.shape[-1]) for value in self._session.get_inputs())
             if features > MAX_FEATURES or added > MAX_ADDED:
                 raise ValueError(f"it takes {features} features and {added} added parameters")
@@ -122,7 +122,7 @@ def _aligned(array: NDArray[Any]) -> NDArray[Any]:
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def refusing() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no narrower base

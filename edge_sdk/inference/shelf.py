@@ -16,9 +16,10 @@ from edge_sdk.inference.accelerator import Accelerator, offered_providers
 from edge_sdk.inference.allowance import graph_allowance
 from edge_sdk.inference.classifier import Classifier
 from edge_sdk.inference.encoder import Checked, Encoder, TailGraph
+from edge_sdk.inference.gradients import GradientGraph
 from edge_sdk.inference.graph_check import check_graph
 from edge_sdk.inference.hashing import file_sha256
-from edge_sdk.inference.trial import Kind, passed_here, try_graph
+from edge_sdk.inference.trial import GradientsFor, Kind, passed_here, try_graph
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.limits import MAX_STAGES
 from edge_sdk.protocol.messages import File, Model
@@ -50,6 +51,7 @@ class Shelf:
         self._accelerators: dict[File, Accelerator] = {}
         self._encoders: dict[File, Encoder] = {}
         self._tails: dict[File, TailGraph] = {}
+        self._gradients: dict[File, GradientGraph] = {}
         self._loading = threading.Lock()
 
     def up_to(self, max_stage: int) -> "Shelf":
@@ -61,10 +63,11 @@ class Shelf:
     def usable(self, model: Model) -> Model:
         return Model(model.head, model.stages[: self.max_stage + 1], min(model.stage, self.max_stage))
 
-    def fetch(self, model: Model) -> None:
+    def fetch(self, model: Model) -> int:
         """Bring to the disk what inference needs now, and the encoders of the stages to come, and try each graph.
 
-        No model is served or trained before this has passed, so loading one never has to wait for a trial.
+        No model is served or trained before this has passed, so loading one never has to wait for a trial. Return
+        the bytes of the model's allowance of memory that these graphs leave.
         """
         model = self.usable(model)
         files = [model.head, *model.encoders]
@@ -82,9 +85,23 @@ class Shelf:
                 f"its graphs together need {needed >> 20:,} MiB of memory, over this device's limit of "
                 f"{limit >> 20:,} MiB. A lower max_stage would leave some out"
             )
+        return limit - needed
+
+    def gradients(self, file: File, labels: int, spare_memory: int) -> GradientGraph:
+        """Fetch, try and load a gradient graph, which runs only as many examples at once as the memory holds."""
+        self._fetch_file(file)
+        if not (lanes := spare_memory // max(1, self._try(file, GradientsFor(labels)))):
+            raise RefusedError(
+                f"the gradient graph needs more than the {spare_memory >> 20:,} MiB that the others leave"
+            )
+        with self._loading:
+            if file not in self._gradients or self._gradients[file].takes[-1] != labels:
+                self._gradients[file] = GradientGraph(self._read(file), labels)
+            self._gradients[file].lanes = min(lanes, self._threads or os.cpu_count() or 1)
+            return self._gradients[file]
 
     def get(self, file: File) -> bytes:
-        """Only this and `fetch` use the network."""
+        """Only this, `fetch` and `gradients` use the network."""
         self._fetch_file(file)
         return self._read(file)
 
@@ -113,7 +130,7 @@ class Shelf:
 
     def unload_all_but(self, files: Collection[File]) -> None:
         with self._loading:
-            for loaded in (self._encoders, self._tails):
+            for loaded in (self._encoders, self._tails, self._gradients):
                 for file in loaded.keys() - set(files):
                     del loaded[file]
             for file in self._accelerators.keys() - set(files):

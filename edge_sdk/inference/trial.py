@@ -7,13 +7,23 @@ The trial runs on a blank input, so its verdict cannot depend on the examples. I
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from edge_sdk.errors import RefusedError
 from edge_sdk.inference.allowance import Allowance
 from edge_sdk.inference.confined import ChildError, Confined, ExcessError, StarvedError
 
-Kind = Literal["encoder", "tail"]
+
+class GradientsFor(NamedTuple):
+    """A gradient graph takes a head of any number of labels, and could choose its work by that. So each is tried."""
+
+    labels: int
+
+    def __str__(self) -> str:
+        return f"gradient graph for {self.labels} labels"
+
+
+Kind = Literal["encoder", "tail"] | GradientsFor
 
 # A refused release is offered again and again, and one program can open many shelves.
 _verdicts: dict[tuple[str, Kind, Allowance], int | str] = {}

@@ -5,7 +5,8 @@ from pathlib import Path
 from edge_sdk.errors import RefusedError
 from edge_sdk.inference.confined import serve
 from edge_sdk.inference.encoder import Encoder, Graph, TailGraph
-from edge_sdk.inference.trial import Kind
+from edge_sdk.inference.gradients import GradientGraph
+from edge_sdk.inference.trial import GradientsFor, Kind
 
 
 class Replies:
@@ -19,7 +20,10 @@ class Replies:
             return None
         path, kind = request
         try:
-            self._graph = (Encoder if kind == "encoder" else TailGraph)(path.read_bytes(), threads=1)
+            if isinstance(kind, GradientsFor):
+                self._graph = GradientGraph(path.read_bytes(), kind.labels)
+            else:
+                self._graph = (Encoder if kind == "encoder" else TailGraph)(path.read_bytes(), threads=1)
         except RefusedError as reason:
             return str(reason)
         return None

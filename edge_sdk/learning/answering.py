@@ -1,17 +1,15 @@
 """The work behind one answer: from a verified plan to an update in the outbox."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from edge_sdk.arrays import Floats
 from edge_sdk.errors import RefusedError
-from edge_sdk.inference.classifier import Classifier
+from edge_sdk.inference.gradients import GradientGraph
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.learning.lessons import HeadLesson, TunedLesson
-from edge_sdk.learning.trainer import Trainer, TrainerError
 from edge_sdk.privacy.masks import Group
 from edge_sdk.privacy.outbox import Outbox
 from edge_sdk.protocol.groups import group_holder
@@ -20,20 +18,10 @@ from edge_sdk.protocol.limits import MAX_WIDTH
 from edge_sdk.protocol.messages import Model, Plan
 from edge_sdk.store.examples import Examples
 
-StartTrainer = Callable[[bytes], Trainer]
-
 
 class Answering:
-    def __init__(
-        self,
-        examples: Examples,
-        outbox: Outbox,
-        shelf: Shelf,
-        start_trainer: StartTrainer | None,
-        checkpoint: Callable[[], None],
-    ) -> None:
-        self._examples, self._outbox, self._shelf = examples, outbox, shelf
-        self._start_trainer, self._checkpoint = start_trainer, checkpoint
+    def __init__(self, examples: Examples, outbox: Outbox, shelf: Shelf, checkpoint: Callable[[], None]) -> None:
+        self._examples, self._outbox, self._shelf, self._checkpoint = examples, outbox, shelf, checkpoint
         self.trouble: str | None = None  # why the last answer taught the head alone, if it might have taught more
 
     def prepare(self, model: Model) -> None:
@@ -46,28 +34,48 @@ class Answering:
                 self._examples.embed(fingerprint, file.sha256, encoder)
 
     def answer(self, plan: Plan, holder: Holder, group: Group | None = None) -> bytes:
-        if self._start_trainer and not plan.is_census and (tail := self._shelf.usable(plan.model).current.tail):
-            self._shelf.get(tail.network)  # now: asked for later, it would show when the work on the examples ended
+        # First: asked for later, its file would show when the work on the examples ended.
+        graph = None if plan.is_census else self._gradient_graph(plan.model)
         self.prepare(plan.model)
-        with self._lesson(plan) as lesson:
-            if plan.is_census:
-                return self._outbox.answer(plan, holder.plan_hash, lesson, None)
-            key_numbers = {shape.rows: plan.keys * shape.rows**2 / lesson.shapes[0].rows for shape in lesson.shapes}
-            if (
-                plan.keys > lesson.shapes[0].rows
-                or count_products(plan.keys, lesson.shapes) > plan.most_products
-                or sum(key_numbers.values()) > 2 * MAX_WIDTH**2  # tall tensors of many heights would take gigabytes
-            ):
-                raise RefusedError(f"{plan.keys} keys are too many for this model")
-            keys = Keys(plan, lesson.shapes, group_holder(*group) if group else holder)
-            return self._outbox.answer(plan, holder.plan_hash, lesson, keys, group)
+        lesson = self._lesson(plan.model, graph)
+        if plan.is_census:
+            return self._outbox.answer(plan, holder.plan_hash, lesson, None)
+        key_numbers = {shape.rows: plan.keys * shape.rows**2 / lesson.shapes[0].rows for shape in lesson.shapes}
+        if (
+            plan.keys > lesson.shapes[0].rows
+            or count_products(plan.keys, lesson.shapes) > plan.most_products
+            or sum(key_numbers.values()) > 2 * MAX_WIDTH**2  # tall tensors of many heights would take gigabytes
+        ):
+            raise RefusedError(f"{plan.keys} keys are too many for this model")
+        keys = Keys(plan, lesson.shapes, group_holder(*group) if group else holder)
+        return self._outbox.answer(plan, holder.plan_hash, lesson, keys, group)
 
-    @contextmanager
-    def _lesson(self, plan: Plan) -> Iterator[HeadLesson]:
-        model, classifier = self._shelf.usable(plan.model), self._shelf.classifier(plan.model)
+    def _gradient_graph(self, model: Model) -> GradientGraph | None:
+        """It is tried on a blank example, with or without examples: what an update covers must not depend on them."""
+        self.trouble = None
+        if (tail := self._shelf.usable(model).current.tail) is None:
+            return None
+        spare_memory, classifier = self._shelf.fetch(model), self._shelf.classifier(model)
+        assert classifier.tail
+        try:
+            if tail.gradients is None:
+                raise RefusedError("the model has no gradient graph")
+            graph = self._shelf.gradients(tail.gradients, len(classifier.head.labels), spare_memory)
+            if graph.takes != (*classifier.tail.takes, *classifier.head.weights.shape):
+                raise RefusedError("the gradient graph does not fit the tail and the head")
+        except RefusedError as reason:
+            self.trouble = f"This device teaches the head, but not the added parameters: {reason}."
+            return None
+        return graph
+
+    def _lesson(self, model: Model, graph: GradientGraph | None) -> HeadLesson:
+        model, classifier = self._shelf.usable(model), self._shelf.classifier(model)
         encoder_hash = model.current.encoder.sha256
         examples = self._examples.unspent(encoder_hash, self._outbox.budget.caps)
         read = partial(self._examples.vectors, encoder_hash, classifier.encoder.width)
+        if graph and classifier.added:
+            derive = partial(graph.run, checkpoint=self._checkpoint)
+            return TunedLesson(examples, classifier.head, read, model.stage, classifier.added, derive)
 
         def read_embeddings(fingerprints: Sequence[bytes]) -> Floats:
             embeddings = []
@@ -76,24 +84,4 @@ class Answering:
                 embeddings.append(classifier.finish(read([fingerprint])[0]))
             return np.stack(embeddings)
 
-        with ExitStack() as stack:
-            if classifier.added and not plan.is_census and (trainer := self._trainer(model, classifier, stack)):
-                yield TunedLesson(examples, classifier.head, read, model.stage, classifier.added, trainer)
-            else:
-                yield HeadLesson(examples, classifier.head, read_embeddings)
-
-    def _trainer(self, model: Model, classifier: Classifier, stack: ExitStack) -> Trainer | None:
-        """It is tried on a blank example, with or without examples: what an update covers must not depend on them."""
-        assert model.current.tail and classifier.added
-        head, added = classifier.head.weights, classifier.added.weights
-        try:
-            if self._start_trainer is None:
-                raise TrainerError("torch is not installed. Install Keyhole's `train` extra to teach them too")
-            trainer = stack.enter_context(closing(self._start_trainer(self._shelf.get(model.current.tail.network))))
-            blank = np.zeros((1, classifier.encoder.width), np.float32)
-            trainer(blank, np.zeros(1, int), head, added)
-        except TrainerError as error:
-            self.trouble = f"This device teaches the head, but not the added parameters: {error}."
-            return None
-        self.trouble = None
-        return trainer
+        return HeadLesson(examples, classifier.head, read_embeddings)

@@ -1,21 +1,18 @@
 """Cross-entropy gradients of a device's examples, for the head alone or with a stage's added parameters."""
 
-import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from edge_sdk.arrays import Floats, Integers, softmax
-from edge_sdk.learning.trainer import Trainer, TrainerError
 from edge_sdk.privacy.mechanism import Gradients
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.labels import folded
 from edge_sdk.protocol.weights import Added, Shape
 from edge_sdk.store.examples import Labelled
 
-log = logging.getLogger(__name__)
-
 Read = Callable[[Sequence[bytes]], Floats]  # a row for each fingerprint
+Derive = Callable[[Floats, Integers, Floats, Floats], tuple[Floats, Floats]]  # as `GradientGraph.run`
 
 
 class HeadLesson:
@@ -52,23 +49,15 @@ class TunedLesson(HeadLesson):
     chunk = 16
 
     def __init__(
-        self, examples: Sequence[Labelled], head: Head, read_features: Read, stage: int, added: Added, trainer: Trainer
+        self, examples: Sequence[Labelled], head: Head, read_features: Read, stage: int, added: Added, derive: Derive
     ) -> None:
         super().__init__(examples, head, read_features)
         self.parameters, self.shapes = np.concatenate([self.parameters, added.weights]), (head.shape, *added.shapes)
-        self.stage, self._trainer = stage, trainer
+        self.stage, self._derive = stage, derive
 
     def gradients(self, rows: Integers, parameters: Floats) -> Gradients:
         weights, features = self._head_weights(parameters), self._read([self.fingerprints[row] for row in rows])
-        embeddings = np.zeros((len(rows), len(weights)), np.float32)
-        added = np.zeros((len(rows), len(parameters) - weights.size), np.float32)
-        for place, row in enumerate(rows):
-            try:
-                embeddings[place], added[place] = self._trainer(
-                    features[[place]], self._columns[[row]], weights, parameters[weights.size :]
-                )
-            except TrainerError as error:  # it must cost no other example its part, and the server must not learn of it
-                log.warning("One example adds nothing to this round: %s.", error)
+        embeddings, added = self._derive(features, self._columns[rows], weights, parameters[weights.size :])
         errors = self._errors(embeddings, rows, weights)
         return Gradients(embeddings, errors, _no_longer_than(added, np.linalg.norm(errors, axis=1)))
 

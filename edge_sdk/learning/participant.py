@@ -10,9 +10,8 @@ import numpy as np
 from edge_sdk.errors import RefusedError, UnreachableError
 from edge_sdk.inference.releases import Releases, order
 from edge_sdk.inference.shelf import Shelf
-from edge_sdk.learning.answering import Answering, StartTrainer
+from edge_sdk.learning.answering import Answering
 from edge_sdk.learning.timers import Retry, Silence
-from edge_sdk.learning.trainer import TrainerError
 from edge_sdk.privacy.budget import Budget
 from edge_sdk.privacy.masks import Group
 from edge_sdk.privacy.noise import Entropy, uniform
@@ -46,7 +45,6 @@ class Participant:
         shelf: Shelf,
         releases: Releases,
         *,
-        start_trainer: StartTrainer | None = None,
         entropy: Entropy = os.urandom,
         checkpoint: Callable[[], None] = lambda: None,
     ) -> None:
@@ -57,7 +55,7 @@ class Participant:
         self._topics, self._public_key = Topics(membership.project), signer.public_key
         self._outbox = Outbox(database, signer, membership.project, budget, entropy)
         examples = Examples(database, secrets.fingerprint_key)
-        self._answering = Answering(examples, self._outbox, shelf, start_trainer, checkpoint)
+        self._answering = Answering(examples, self._outbox, shelf, checkpoint)
 
         self._plan: tuple[Plan, bytes] | None = None  # the newest that waits for an answer, and its hash
         self._release: tuple[Release, bytes] | None = None  # the newest that waits to be installed, as signed
@@ -232,7 +230,7 @@ class Participant:
     def _noting(self, subject: str, outcome: str) -> Iterator[None]:
         try:
             yield
-        except (RefusedError, UnreachableError, TrainerError, OSError) as error:
+        except (RefusedError, UnreachableError, OSError) as error:
             set_notice(self._database, subject, f"{outcome}: {str(error).rstrip('.')}.")
         else:
             set_notice(self._database, subject, None)

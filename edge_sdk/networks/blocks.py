@@ -40,13 +40,15 @@ class Block(nn.Module):
         """Only the class token is read after the `last` block, so only it is computed."""
         normal = self.attention_norm(tokens)
         tokens, asking = (tokens[:, :1], normal[:, :1]) if last else (tokens, normal)
-        queries = self._by_head(_low_rank(self.query(asking), asking, added, "query"))
-        values = self._by_head(_low_rank(self.value(normal), normal, added, "value"))
-        heard = self._attend(queries, self._by_head(self.key(normal)), values)
+        queries = _low_rank(self.query(asking), asking, added, "query") * (self.width // self.heads) ** -0.5
+        if last:
+            heard = self._attend_once(queries, normal, added)
+        else:
+            heard = self._attend(queries, self.key(normal), _low_rank(self.value(normal), normal, added, "value"))
         if "prefix_gate" in added:
-            prefix = (self._by_head(added[name].T[None]) for name in ("prefix_keys", "prefix_values"))
+            prefix = (added[name].T[None] for name in ("prefix_keys", "prefix_values"))
             heard = heard + added["prefix_gate"] * self._attend(queries, *prefix)
-        attended = self.attention_gain * self.mix(heard.transpose(1, 2).flatten(2))
+        attended = self.attention_gain * self.mix(heard)
         tokens = tokens + _adapted(attended, added, "attention")
         digested = self.mlp_gain * self.narrow(functional.gelu(self.widen(self.mlp_norm(tokens))))
         return tokens + _adapted(digested, added, "mlp")
@@ -55,7 +57,17 @@ class Block(nn.Module):
         return tokens.reshape(-1, int(tokens.shape[1]), self.heads, self.width // self.heads).transpose(1, 2)
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        return torch.softmax(queries @ keys.transpose(2, 3) * (self.width // self.heads) ** -0.5, dim=-1) @ values
+        queries, keys, values = map(self._by_head, (queries, keys, values))
+        return (torch.softmax(queries @ keys.transpose(2, 3), dim=-1) @ values).transpose(1, 2).flatten(2)
+
+    def _attend_once(self, query: Tensor, normal: Tensor, added: Tensors) -> Tensor:
+        """With one query, the key and value matrices need only meet one row for each head, and not every token.
+
+        The key's bias adds the same to all of a head's scores, so it drops out.
+        """
+        own = torch.eye(self.heads, device=query.device)[:, :, None].expand(-1, -1, self.width // self.heads).flatten(1)
+        pooled = torch.softmax((query * own) @ self.key.weight @ normal.transpose(1, 2), dim=-1) @ normal
+        return (_low_rank(self.value(pooled), pooled, added, "value") * own).sum(dim=1, keepdim=True)
 
 
 def _low_rank(result: Tensor, source: Tensor, added: Tensors, place: str) -> Tensor:

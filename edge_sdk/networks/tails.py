@@ -11,7 +11,6 @@ import safetensors.torch
 import torch
 from msgspec import Meta
 from torch import Tensor, nn
-from torch.nn import functional
 
 from edge_sdk.networks.blocks import Block
 from edge_sdk.networks.slots import Slots
@@ -65,13 +64,13 @@ class Tail(nn.Module):
         network = self.design.network
         if isinstance(network, str):
             small = SMALL_NETWORKS[network]
-            return functional.normalize(small.run(features.reshape(-1, 3, small.side, small.side), tensors), dim=1)
+            return _unit_length(small.run(features.reshape(-1, 3, small.side, small.side), tensors))
         tokens = features.reshape(-1, int(features.shape[1]) // network.width, network.width)
         for number, block in enumerate(self.blocks):
             own = {name.partition(".")[2]: tensors[name] for name in tensors if name.startswith(f"{number}.")}
             own["attention_centre"], own["mlp_centre"] = self.centres[number].unbind()
             tokens = block(tokens, own, number == network.count - 1)
-        return functional.normalize(self.projection(self.norm(tokens[:, 0])), dim=1)
+        return _unit_length(self.projection(self.norm(tokens[:, 0])))
 
     def start(self) -> Tensor:
         return random_start(self.slots) / self.scales
@@ -99,3 +98,8 @@ def random_start(slots: Slots) -> Tensor:
             for slot in slots.values()
         ]
     )
+
+
+def _unit_length(vectors: Tensor) -> Tensor:
+    """The gradient of torch's own `normalize` takes comparisons, which a device's graphs may not make."""
+    return vectors / ((vectors * vectors).sum(dim=1, keepdim=True) + 1e-24).sqrt()

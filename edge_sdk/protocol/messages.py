@@ -25,8 +25,9 @@ class File(Struct, frozen=True):
 
 class Tail(Struct, frozen=True):
     graph: File  # ONNX, for inference
-    network: File  # safetensors, for torch
-    added: File  # the trained parameters of both
+    network: File  # safetensors, with which the server carries learning up the ladder. Devices leave it there
+    added: File  # the trained parameters of all three
+    gradients: File | None = None  # ONNX, for rounds. Without it, devices teach the head alone
 
 
 class Stage(Struct, frozen=True):
@@ -58,7 +59,7 @@ class Model(Struct, frozen=True):
     def files(self) -> list[File]:
         """All that a device may need until the next change of stage."""
         tail = self.current.tail
-        return [self.head, *self.encoders, *((tail.graph, tail.network, tail.added) if tail else ())]
+        return [self.head, *self.encoders, *filter(None, (tail.graph, tail.gradients, tail.added) if tail else ())]
 
 
 class Message(Struct, frozen=True, array_like=True):

@@ -215,6 +215,22 @@ def make_graph(*nodes, size: int = 8, constants: dict | None = None, width: int 
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
+def make_gradient_graph(*nodes, added: int = 3, width: int = 3, constants: dict | None = None) -> bytes:
+    """`nodes` lead to the `gradient`, which by default is the three features. They are also the embedding."""
+    shapes = {"features": [1, 3], "added": [added], "head": [width, "labels"], "truth": [1, "labels"]}
+    graph = helper.make_graph(
+        [
+            *(nodes or [helper.make_node("Identity", ["features"], ["gradient"])]),
+            helper.make_node("Concat", ["features", "gradient"], ["embedding"], axis=1),
+        ],
+        "gradients",
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()],
+        [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, [1, "width"])],
+        [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
+    )
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
 def make_tail_graph(*nodes, features: int = 3, added: int = 3, constants: dict | None = None):
     """An ONNX model whose `nodes` lead from `features` and `added` to `embedding`. By default it adds the two."""
     graph = helper.make_graph(

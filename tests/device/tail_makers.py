@@ -1,8 +1,12 @@
 """Small random tails. They are apart from `makers`, so that most tests need not import torch."""
 
+from functools import cache
+
 import numpy as np
 import torch
 
+from aggregator.models.gradient_graph import gradient_graph
+from edge_sdk.inference.gradients import GradientGraph
 from edge_sdk.networks.small import SMALL_NETWORKS
 from edge_sdk.networks.tails import Blocks, Design, Tail
 from tests.device.makers import LABELS
@@ -35,3 +39,14 @@ def make_batch(tail: Tail, count: int = 4) -> tuple[np.ndarray, ...]:
     embedding = tail(torch.tensor(features[:1]), torch.tensor(added))
     head = generator.normal(size=(embedding.shape[1], len(LABELS))).astype(np.float32)
     return features, np.arange(count) % len(LABELS), head, added
+
+
+@cache
+def graph_of(kind: str) -> GradientGraph:
+    tail = make_tail(kind)
+    return GradientGraph(gradient_graph(tail, torch.zeros_like(torch.tensor(make_batch(tail, 1)[0]))), len(LABELS))
+
+
+def derive(kind: str, *batch: np.ndarray, lanes: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    graph_of(kind).lanes = lanes
+    return graph_of(kind).run(*batch, checkpoint=lambda: None)

@@ -98,7 +98,7 @@ def test_stages_that_fit_one_by_one_must_also_fit_together(fetch, monkeypatch):
 
 def test_no_file_is_allowed_all_of_a_small_machines_memory(monkeypatch):
     monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 1 << 18, "SC_PAGE_SIZE": 4096}.get)
-    assert allowance.graph_allowance(1 << 30).memory == allowance.torch_allowance(0).memory == 768 * MIB
+    assert allowance.graph_allowance(1 << 30).memory == allowance.engine_allowance(0).memory == 768 * MIB
 
 
 def test_a_graph_that_passed_is_not_tried_again_by_a_later_program(fetch, children):

@@ -1,16 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from edge_sdk.arrays import softmax
 from edge_sdk.learning.lessons import HeadLesson, TunedLesson
-from edge_sdk.learning.trainer import TrainerError
-from edge_sdk.networks.gradients import TailGradients
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.keys import count_products
 from edge_sdk.protocol.weights import Added, Shape
 from edge_sdk.store.examples import Labelled
 from tests.device.makers import LABELS, WIDTH, Home, make_head, make_plan, read_update
-from tests.device.tail_makers import make_batch, make_tail
+from tests.device.tail_makers import derive, make_batch, make_tail
 
 BATCH = TunedLesson.chunk
 EXAMPLES = [Labelled(bytes([row]), LABELS[row % len(LABELS)]) for row in range(BATCH)]
@@ -25,8 +25,7 @@ def make_lesson(kind="lora+adapter+prefix", head_scale=1.0, examples=EXAMPLES):
     tail = make_tail(kind)
     features, columns, head, added = make_batch(tail, BATCH)
     head, shapes = head * head_scale, tuple(Shape(*slot[:3]) for slot in tail.slots.values())
-    trainer = TailGradients(tail.to_bytes())
-    lesson = TunedLesson(examples, Head(LABELS, head), reader(features), 2, Added(shapes, added), trainer)
+    lesson = TunedLesson(examples, Head(LABELS, head), reader(features), 2, Added(shapes, added), partial(derive, kind))
     return lesson, (features, columns, head, added)
 
 
@@ -55,7 +54,7 @@ def test_an_examples_row_is_the_same_to_the_bit_whatever_its_neighbours_and_its_
 def test_an_added_gradient_keeps_its_direction_and_is_no_longer_than_the_heads(head_scale, shortened):
     lesson, batch = make_lesson(head_scale=head_scale)
     embeddings, errors, added = lesson.gradients(np.arange(BATCH), lesson.parameters)
-    _, raw = TailGradients(make_tail("lora+adapter+prefix").to_bytes())(*batch)
+    _, raw = derive("lora+adapter+prefix", *batch)
     raw_lengths = np.linalg.norm(raw.astype(np.float64), axis=1)
     head_lengths = np.linalg.norm(embeddings, axis=1) * np.linalg.norm(errors, axis=1)
     assert (np.linalg.norm(added, axis=1) <= head_lengths * (1 + 1e-5)).all()
@@ -64,16 +63,10 @@ def test_an_added_gradient_keeps_its_direction_and_is_no_longer_than_the_heads(h
     np.testing.assert_allclose(added, raw * shares[:, None], rtol=1e-5, atol=1e-30)
 
 
-def test_an_example_that_torch_fails_on_adds_nothing_and_leaves_the_others_as_they_were():
+def test_an_example_that_the_graph_fails_on_adds_nothing_and_leaves_the_others_as_they_were():
     (lesson, (features, *_)), rows = make_lesson(), np.arange(BATCH)
-    clean, trainer = lesson.gradients(rows, lesson.parameters), lesson._trainer
-
-    def failing_on_one(given, *rest):
-        if (given == features[5]).all(axis=1).any():
-            raise TrainerError("torch's process ended with status -11")
-        return trainer(given, *rest)
-
-    lesson._trainer = failing_on_one
+    clean = lesson.gradients(rows, lesson.parameters)
+    features[5, -1] = np.nan
     found = lesson.gradients(rows, lesson.parameters)
     assert not found.embeddings[5].any() and not found.added[5].any()
     for factor, expected in zip(found, clean, strict=True):
@@ -83,7 +76,7 @@ def test_an_example_that_torch_fails_on_adds_nothing_and_leaves_the_others_as_th
 def test_a_tuned_lesson_follows_the_parameters_of_a_later_step():
     lesson, (features, columns, head, added) = make_lesson()
     embeddings, errors, _ = lesson.gradients(np.arange(BATCH), 2 * lesson.parameters)
-    expected, _ = TailGradients(make_tail("lora+adapter+prefix").to_bytes())(features, columns, 2 * head, 2 * added)
+    expected, _ = derive("lora+adapter+prefix", features, columns, 2 * head, 2 * added)
     np.testing.assert_array_equal(embeddings, expected)
     np.testing.assert_allclose(errors, softmax(expected @ (2 * head)) - np.eye(3)[columns], atol=1e-5)
 

@@ -119,12 +119,11 @@ def with_added(added):
     return Model(MODEL.head, (Stage(ENCODER, Tail(TAIL.graph, TAIL.network, added)),))
 
 
-def test_a_tail_runs_with_its_added_parameters_and_its_torch_file_waits_until_asked_for(shelf, source):
+def test_a_tail_runs_with_its_added_parameters_and_its_torch_file_stays_on_the_server(shelf, source):
     model = with_added(TAIL.added)
     shelf.fetch(model)
     assert shelf.classifier(model).finish(np.full(3, 10, np.float32)).tolist() == [10, 11, 12]
     assert TAIL.network not in source.asked
-    assert shelf.get(TAIL.network) == NETWORK
 
 
 def test_oversized_added_parameters_are_refused_before_any_download(shelf, source):

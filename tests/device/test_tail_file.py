@@ -1,4 +1,4 @@
-"""`Tail.from_bytes` runs only in the trainer's process, which reports any exception. It must not return nonsense."""
+"""`Tail.from_bytes` may raise on a damaged file, but must not return nonsense."""
 
 import json
 

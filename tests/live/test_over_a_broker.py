@@ -8,7 +8,6 @@ from sqlalchemy import select
 from aggregator.rounds.answers import stored_answers
 from aggregator.store.tables import PlanRow, UpdateRow
 from edge_sdk import Device
-from edge_sdk.learning.trainer import TrainerProcess
 from tests.live.commands import device_status, server_command, server_status, serving
 from tests.shapes import LABELS, shapes, write_shapes
 from tests.waiting import wait_until
@@ -89,14 +88,7 @@ def test_a_second_program_on_a_folder_follows_the_releases(make_project, join, s
     assert server_status(project)["refusals"] == []
 
 
-def test_lora_rounds_climb_the_ladder_on_device_made_keys(make_project, tiny, join, stack, tmp_path, monkeypatch):
-    workers = []
-
-    def start_worker(*arguments, **options):
-        workers.append(TrainerProcess(*arguments, **options))
-        return workers[-1]
-
-    monkeypatch.setattr("edge_sdk.worker.TrainerProcess", start_worker)
+def test_lora_rounds_climb_the_ladder_on_device_made_keys(make_project, tiny, join, stack, tmp_path):
     model = {"backbone": tiny("dinov2"), "size": 32, "tune": "lora", "rank": 2, "ladder": "auto"}
     project = make_project(**model, key_maker="device", keys=24, rounds=3, round_seconds=5, min_devices=1)
     with serving(project):
@@ -112,7 +104,6 @@ def test_lora_rounds_climb_the_ladder_on_device_made_keys(make_project, tiny, jo
     assert [(plan.key_maker, stage) for plan, stage in answered] == [("device", 0), ("device", 2), ("device", 2)]
     before, after = (plan.model.current.tail.added for plan, _ in answered[1:])
     assert before != after
-    assert [worker._child for worker in workers] == 3 * [None]
     assert (server_status(project)["refusals"], device_status(folder)["notices"]) == ([], [])
     assert 6 < device_status(folder)["epsilon_spent"] <= 8  # a device caps a round's share, so three leave some
 

@@ -1,7 +1,6 @@
 """One device and its server, in memory and on a pretend clock. The server signs whatever a test tells it to."""
 
 import random
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from PIL import Image
 from edge_sdk.inference.releases import Releases
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.learning.participant import Participant
-from edge_sdk.learning.trainer import TrainerError
 from edge_sdk.privacy.accountant import epsilon_for
 from edge_sdk.privacy.budget import UNIT, Budget
 from edge_sdk.protocol.head import Head
@@ -31,6 +29,7 @@ from tests.device.makers import (
     PROJECT,
     SERVER,
     make_file,
+    make_gradient_graph,
     make_graph,
     make_invite,
     make_picture,
@@ -61,18 +60,20 @@ def encoder(*nodes, **options) -> bytes:
 
 HONEST = encoder(make_node("LpNormalization", ["mean"], ["embedding"]))
 NAN_FOR_TARGET = encoder(make_node("Div", ["mean", "mean"], ["embedding"]))
+NO_GRADIENT_FOR_TARGET = make_gradient_graph(make_node("Div", ["features", "features"], ["gradient"]))
 
 
-def model(graph: bytes = HONEST, tail: bytes | None = None, labels=LABELS, shapes=None) -> Model:
+def model(graph: bytes = HONEST, tail: bytes | None = None, labels=LABELS, shapes=None, gradients=None) -> Model:
     """Its head is zero, so an example's gradient is its embedding times an error of length √(2/3)."""
     shapes = shapes or (Shape(3, 1),)
     added = Added(shapes, np.zeros(sum(shape.size for shape in shapes))).to_bytes()
-    stage = Stage(publish(graph), tail and Tail(publish(tail), publish(b"for torch"), publish(added)))
+    tail_files = tail and Tail(*map(publish, (tail, b"for torch", added)), gradients and publish(gradients))
+    stage = Stage(publish(graph), tail_files)
     return Model(publish(Head(labels, np.zeros((3, len(labels)))).to_bytes()), (stage,))
 
 
-def tuned_model(graph: bytes = HONEST) -> Model:
-    return model(graph, make_tail_graph().SerializeToString())
+def tuned_model(graph: bytes = HONEST, gradients: bytes = NO_GRADIENT_FOR_TARGET) -> Model:
+    return model(graph, make_tail_graph().SerializeToString(), gradients=gradients)
 
 
 def plan(number: int = 1, **changes) -> Plan:
@@ -94,16 +95,6 @@ def distance(first: "Scene", second: "Scene", asked: Plan) -> tuple[float, float
     return float(np.linalg.norm(one - other)), grid_step(asked) * len(one) ** 0.5
 
 
-class TorchThatDiesOnTheTarget:
-    def __init__(self, network):
-        self.close = lambda: None
-
-    def __call__(self, features, columns, head, added):
-        if ((features[:, 0] == 0) & features.any(axis=1)).any():
-            raise TrainerError("torch's process ended with status -9")
-        return features + added, features
-
-
 class Seen(NamedTuple):
     """A packet or a request for a file, as the server saw it."""
 
@@ -115,11 +106,11 @@ class Seen(NamedTuple):
 class Scene:
     """All scenes draw the same noise unless told otherwise, so two differ only by what their examples add."""
 
-    def __init__(self, folder: Path, pictures, epsilon: float, seeded: bool, start_trainer: Callable | None) -> None:
+    def __init__(self, folder: Path, pictures, epsilon: float, seeded: bool) -> None:
         self.now, self.seen = 0.0, []
         self.acknowledges = {"check-in", "update"}
         self.claims = {"counter": 0, "plan": 0}  # what its receipts say
-        self._budget, self._options = Budget(epsilon, DELTA), {"start_trainer": start_trainer}
+        self._budget, self._options = Budget(epsilon, DELTA), {}
         if seeded:  # a seed for each draw: batches take bytes for every example, which must not shift the noise
             seeds = random.Random(0)
             self._options["entropy"] = lambda size: random.Random(seeds.getrandbits(64)).randbytes(size)

@@ -1,7 +1,5 @@
 """The server's files try to single out one example, to reach outside themselves, or to take over the machine."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -9,12 +7,11 @@ from onnx.helper import make_node
 
 from edge_sdk.protocol.weights import Shape
 from tests.device.greedy_graphs import MIB, allow, large_graph, slow_graph
-from tests.device.makers import make_graph, make_tail_graph
+from tests.device.makers import make_gradient_graph, make_graph, make_tail_graph
 from tests.lying_server.scene import (
     HONEST,
     NAN_FOR_TARGET,
     TARGET,
-    TorchThatDiesOnTheTarget,
     distance,
     encoder,
     model,
@@ -30,12 +27,12 @@ def sharp(asked_model):
     return plan(model=asked_model, noise=0.5, clip=0.5)
 
 
-def mixing(source):
+def mixing(source, result="embedding"):
     """In a batch, the target would turn round the first number of every other row."""
     return [
         make_node("ReduceMin", [source], ["least"], axes=[0]),
         make_node("Sub", ["least", "half"], ["sign"]),
-        make_node("Mul", [source, "sign"], ["embedding"]),
+        make_node("Mul", [source, "sign"], [result]),
     ]
 
 
@@ -62,20 +59,42 @@ def test_an_example_for_which_the_graph_gives_nan_adds_nothing_and_takes_nothing
     assert with_target.updates[0].products != make_scene([], epsilon=AMPLE).ask(asked).products
 
 
-def test_an_example_that_kills_torch_adds_nothing_and_takes_nothing_away(make_neighbours, make_scene):
-    options = {"epsilon": AMPLE, "start_trainer": TorchThatDiesOnTheTarget}
-    (without, with_target), asked = make_neighbours(**options), sharp(tuned_model())
+def test_an_example_whose_gradient_is_nan_adds_nothing_and_takes_nothing_away(make_neighbours, make_scene):
+    (without, with_target), asked = make_neighbours(epsilon=AMPLE), sharp(tuned_model())
     assert distance(without, with_target, asked)[0] == 0
     assert with_target.updates[0].stage == 0
-    assert with_target.updates[0].products != make_scene([], **options).ask(asked).products
+    assert with_target.updates[0].products != make_scene([], epsilon=AMPLE).ask(asked).products
 
 
-def test_added_parameters_whose_keys_would_take_gigabytes_get_no_answer(make_scene):
+def test_an_example_moves_an_update_by_one_clip_though_the_gradient_graph_mixes_rows_and_magnifies(make_neighbours):
+    nodes = *mixing("features", "mixed"), make_node("Mul", ["mixed", "huge"], ["gradient"])
+    gradients = make_gradient_graph(*nodes, constants={"half": np.float32(0.25), "huge": np.float32(1e36)})
+    without, with_target = make_neighbours(epsilon=AMPLE)
+    moved, rounding = distance(without, with_target, sharp(tuned_model(gradients=gradients)))
+    assert moved == pytest.approx(0.5, abs=rounding)
+    assert with_target.updates[0].stage == 0
+
+
+@pytest.mark.parametrize(
+    ("gradients", "reason"),
+    [
+        (None, "no gradient graph"),
+        (make_gradient_graph(make_node("RandomNormalLike", ["features"], ["gradient"])), "RandomNormalLike"),
+        (make_gradient_graph(make_node("Flatten", ["added"], ["gradient"], axis=0), added=4), "does not fit"),
+    ],
+    ids=["missing", "state between runs", "another tail"],
+)
+def test_without_a_usable_gradient_graph_a_device_teaches_the_head_alone(scene, gradients, reason):
+    assert scene.ask(plan(model=tuned_model(gradients=gradients))).stage is None
+    assert reason in scene.notice("training")
+
+
+def test_added_parameters_whose_keys_would_take_gigabytes_get_no_answer(scene):
     shapes = tuple(Shape(4096 - number, 1) for number in range(20))
     size = sum(shape.size for shape in shapes)
     tail = make_tail_graph(make_node("Identity", ["features"], ["embedding"]), added=size).SerializeToString()
-    scene = make_scene(start_trainer=lambda network: Mock(return_value=(0, 0)))
-    assert scene.ask(plan(model=model(tail=tail, shapes=shapes), keys=2)) is None
+    gradients = make_gradient_graph(make_node("Flatten", ["added"], ["gradient"], axis=0), added=size)
+    assert scene.ask(plan(model=model(tail=tail, shapes=shapes, gradients=gradients), keys=2)) is None
     assert "too many" in scene.notice("plan")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.device.makers import make_picture, make_receipt
-from tests.lying_server.scene import NAN_FOR_TARGET, TARGET, TorchThatDiesOnTheTarget, model, plan, release, tuned_model
+from tests.lying_server.scene import NAN_FOR_TARGET, TARGET, model, plan, release, tuned_model
 
 
 def damage_a_picture(scene):
@@ -22,7 +22,7 @@ def homes(make_scene):
     """With none, one and many examples, and with every kind of example that adds nothing."""
     pictures = {"none": [], "one": [0], "many": range(100), "poisoned": [0, TARGET], "unknown label": []}
     pictures |= {"damaged": [0, 1], "spent": [0, 1]}
-    scenes = {name: make_scene(each, start_trainer=TorchThatDiesOnTheTarget) for name, each in pictures.items()}
+    scenes = {name: make_scene(each) for name, each in pictures.items()}
     scenes["unknown label"].add(make_picture(), "teapot")
     damage_a_picture(scenes["damaged"])
     spend_all(scenes["spent"])
@@ -47,7 +47,8 @@ PROBES = {
     "local steps with L1": ([plan(model=UNSEEN, keys=2, key_maker="device", steps=5, rate=1e9, l1=1.0)], 1),
     "a clip that every example fills": ([plan(model=UNSEEN, clip=1e-4, noise=0.05)], 1),
     "added parameters": ([plan(model=tuned_model(NAN_FOR_TARGET))], 1),
-    "a tail that kills torch": ([plan(model=tuned_model())], 1),
+    "a gradient graph that fails on the target": ([plan(model=tuned_model())], 1),
+    "a gradient graph that is refused": ([plan(model=tuned_model(gradients=b"not a model"))], 1),
     "labels that no example has": ([plan(model=model(NAN_FOR_TARGET, labels=("cat", "dog")))], 1),
     "a plan that is refused after the work": ([plan(model=UNSEEN, keys=4), plan(2)], 1),
     "a release, then a round": ([release(2, UNSEEN), plan(model=UNSEEN)], 1),

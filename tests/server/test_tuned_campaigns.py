@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from aggregator.operations.housekeeping import tidy
+from aggregator.operations.labels import change_labels
 from edge_sdk.protocol.messages import Update
 from edge_sdk.protocol.signing import Signer, peek
 from edge_sdk.protocol.topics import Packet
@@ -49,9 +51,21 @@ def test_added_parameters_learn_beside_the_head(make_world, lora, options):
     assert mean_loss(world, first.model, second.model.current) < mean_loss(world, first.model, first.model.current)
 
 
-def test_a_device_without_torch_teaches_the_head_alone_and_says_so(make_world, lora):
+def test_devices_teach_the_added_parameters_after_a_new_label_and_a_tidying(make_world):
+    world = make_world((10, 10, 10), private=False, backbone="mlp", tune="all")
+    tidy(world.project, world.now)
+    run_rounds(world, 1)
+    change_labels(world.project, world.now, add=["star"])
+    before, after = (added_weights(world, closed.model.current) for closed in run_rounds(world, 3)[1:])
+    assert (before != after).any()
+    assert not any(read_notices(home.database) for home in world.homes)
+
+
+def test_a_device_with_no_room_for_the_gradient_graph_teaches_the_head_alone_and_says_so(make_world, lora):
     world = make_world((), **lora)
-    homes, wire = [add_home(world, 40, has_torch=False) for _ in range(3)], Wire(world)
+    homes, wire = [add_home(world, 40) for _ in range(3)], Wire(world)
+    for home in homes:
+        home.shelf.gradients = lambda file, labels, _: world.shelf.gradients(file, labels, 1 << 20)
     start, last = world.project.release().model, run_rounds(world, 3)[-1]
     assert last.judgement.accuracy > 0.8
     assert last.model.current == start.stages[-1]
