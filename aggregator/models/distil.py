@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from aggregator.models.gpu import placed, prefers_gpu
 from aggregator.models.networks import linear, outputs
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.networks.backbones import Backbone, Embedder
@@ -40,19 +41,25 @@ def distil(teacher: Backbone, student: Student, pixels: Pixels, targets: Floats)
     if student.trained_share < 1 and backbone.layers:
         backbone.requires_grad_(False)
         backbone.layers[-math.ceil(student.trained_share * len(backbone.layers)) :].requires_grad_(True)
+    return _trained(network, student, pixels, targets)
+
+
+@prefers_gpu
+def _trained(processor: torch.device, network: Embedder, student: Student, pixels: Pixels, targets: Floats) -> Embedder:
+    network, rate = placed(network, processor), network.backbone.learning_rate
     steps = min(student.most_steps, EPOCHS * math.ceil(len(pixels) / BATCH))
-    optimiser = torch.optim.AdamW(network.parameters(), backbone.learning_rate, weight_decay=0, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, backbone.learning_rate, steps, pct_start=0.15)
+    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.15)
     generator = np.random.default_rng(0)
     for _ in progress(range(steps), f"Distilling the {student.name} student", unit="step"):
         rows = generator.choice(len(pixels), BATCH, replace=False)
-        embeddings = network(torch.from_numpy(_shifted(pixels[rows], generator)))
-        loss = 1 - functional.cosine_similarity(embeddings, torch.from_numpy(targets[rows])).mean()
+        embeddings = network(torch.from_numpy(_shifted(pixels[rows], generator)).to(processor))
+        loss = 1 - functional.cosine_similarity(embeddings, torch.from_numpy(targets[rows]).to(processor)).mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
-    return network
+    return network.cpu()
 
 
 def _ridge_layer(features: Floats, targets: Floats) -> torch.nn.Linear:

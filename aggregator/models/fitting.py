@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from aggregator.models.gpu import placed, prefers_gpu
 from aggregator.models.pretrain import clearly_worse, fold_numbers
 from edge_sdk.arrays import Floats, Integers
 from edge_sdk.networks.tails import Tail
@@ -17,16 +18,18 @@ BATCH, HEAD_RATE = 32, 0.2
 TRIAL_STEPS, CARRY_STEPS, WHOLE_STEPS = 60, 60, 600
 
 
+@prefers_gpu
 def fit_classifier(
-    tail: Tail, features: Floats, columns: Integers, labels: int, steps: int, title: str
+    processor: torch.device, tail: Tail, features: Floats, columns: Integers, labels: int, steps: int, title: str
 ) -> tuple[Floats, Floats]:
     """The added parameters and the head, trained together from their start."""
-    head = torch.zeros(embeddings_of(tail, features[:1], tail.start().numpy()).shape[1], labels, requires_grad=True)
-    truth = torch.from_numpy(columns)
+    width = embeddings_of(tail, features[:1], tail.start().numpy()).shape[1]
+    head = torch.zeros(width, labels, device=processor, requires_grad=True)
+    tail, truth = placed(tail, processor), torch.from_numpy(columns).to(processor)
     added = _fit(
         tail, features, lambda out, rows: functional.cross_entropy(out @ head, truth[rows]), steps, title, head
     )
-    return added, head.detach().numpy()
+    return added, head.detach().cpu().numpy()
 
 
 def choose_rank(tail_of_rank: Callable[[int], Tail], features: Floats, columns: Integers, labels: int) -> int:
@@ -50,22 +53,26 @@ def carry_upward(lower: Tail, learned: Floats, lower_features: Floats, upper: Ta
     start = upper.start().numpy()
     targets = functional.normalize(torch.from_numpy(embeddings_of(upper, upper_features, start) + change), dim=1)
 
-    def distance(embeddings: Tensor, rows: Integers) -> Tensor:
-        return (embeddings - targets[rows]).square().sum(dim=1).mean()
+    def distance(added: Floats) -> float:
+        return float(np.linalg.norm(embeddings_of(upper, upper_features, added) - targets.numpy()))
 
-    fitted = _fit(upper, upper_features, distance, CARRY_STEPS, "Carrying the added parameters upward")
-    everything = np.arange(len(targets))
-    return min(
-        start,
-        fitted,
-        key=lambda added: distance(torch.from_numpy(embeddings_of(upper, upper_features, added)), everything).item(),
-    )
+    return min(start, _fit_embeddings(upper, upper_features, targets), key=distance)
 
 
-def embeddings_of(tail: Tail, features: Floats, added: Floats) -> Floats:
+@prefers_gpu
+def embeddings_of(processor: torch.device, tail: Tail, features: Floats, added: Floats) -> Floats:
+    tail, weights = placed(tail, processor), torch.tensor(added, device=processor)
     with torch.no_grad():
-        batches = (torch.tensor(features[start : start + BATCH]) for start in range(0, len(features), BATCH))
-        return np.concatenate([tail(batch, torch.tensor(added)).numpy() for batch in batches])
+        batches = (features[start : start + BATCH] for start in range(0, len(features), BATCH))
+        return np.concatenate([tail(torch.tensor(batch, device=processor), weights).cpu().numpy() for batch in batches])
+
+
+@prefers_gpu
+def _fit_embeddings(processor: torch.device, tail: Tail, features: Floats, targets: Tensor) -> Floats:
+    def loss(embeddings: Tensor, rows: Integers) -> Tensor:
+        return (embeddings - targets[rows].to(processor)).square().sum(dim=1).mean()
+
+    return _fit(placed(tail, processor), features, loss, CARRY_STEPS, "Carrying the added parameters upward")
 
 
 def _fit(
@@ -78,7 +85,7 @@ def _fit(
     for _ in progress(range(steps), title, unit="step", delay=1):
         rows = generator.choice(len(features), min(BATCH, len(features)), replace=False)
         optimiser.zero_grad()
-        loss(tail(torch.from_numpy(features[rows]), added), rows).backward()
+        loss(tail(torch.from_numpy(features[rows]).to(added.device), added), rows).backward()
         optimiser.step()
         schedule.step()
-    return added.detach().numpy()
+    return added.detach().cpu().numpy()

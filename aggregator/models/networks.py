@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from aggregator.models.gpu import placed, prefers_gpu
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.terminal import meter
 
@@ -16,11 +17,12 @@ BATCH = 32
 Axes = dict[str, dict[int, str]]  # by input, the axes that may have any length, and their names
 
 
-def outputs(network: nn.Module, pixels: Pixels, title: str) -> Floats:
-    results = []
+@prefers_gpu
+def outputs(processor: torch.device, network: nn.Module, pixels: Pixels, title: str) -> Floats:
+    network, results = placed(network, processor), []
     with torch.no_grad(), meter(title, total=len(pixels), unit="photo", delay=1) as bar:
         for start in range(0, len(pixels), BATCH):
-            results.append(network(torch.from_numpy(pixels[start : start + BATCH])).numpy())
+            results.append(network(torch.from_numpy(pixels[start : start + BATCH]).to(processor)).cpu().numpy())
             bar.update(len(results[-1]))
     return np.concatenate(results)
 

@@ -73,7 +73,7 @@ class Tail(nn.Module):
         return _unit_length(self.projection(self.norm(tokens[:, 0])))
 
     def start(self) -> Tensor:
-        return random_start(self.slots) / self.scales
+        return random_start(self.slots).to(self.scales.device) / self.scales
 
     def to_bytes(self) -> bytes:
         design = torch.tensor(list(msgspec.json.encode(self.design)), dtype=torch.uint8)
