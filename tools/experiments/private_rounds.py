@@ -9,6 +9,7 @@ from tools.experiments.runs import Run
 USUAL = "--keys 8 --ladder none"
 VARIATIONS = (
     ("cifar10", USUAL),
+    ("cifar10", f"{USUAL} --precision float"),
     ("cifar10", f"{USUAL} --key-maker device --decoder huber"),
     ("cifar10", f"{USUAL} --decoder lasso"),
     ("cifar10", f"{USUAL} --local-steps 4"),
