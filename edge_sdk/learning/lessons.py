@@ -46,7 +46,7 @@ class HeadLesson:
 
 
 class TunedLesson(HeadLesson):
-    chunk = 16
+    chunk = 24  # it shares out evenly among the usual numbers of threads
 
     def __init__(
         self, examples: Sequence[Labelled], head: Head, read_features: Read, stage: int, added: Added, derive: Derive

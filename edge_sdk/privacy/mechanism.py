@@ -55,7 +55,8 @@ def clipped_products(gradients: Gradients, keys: Keys, weights: Floats, clip: fl
     usable = np.isfinite(norms) & (norms > 0)
     scales = weights[usable] * clip / np.maximum(norms[usable], clip)
     head = projected[usable].T @ (errors[usable] * scales[:, None])
-    return np.concatenate([head.ravel(), scales @ added[usable]])
+    # Not BLAS, whose threads would go on spinning while the next examples run.
+    return np.concatenate([head.ravel(), np.einsum("n,np->p", scales, added[usable])])
 
 
 def noised_products(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 # Modules of this package, each with `measure(work: Path) -> {"ratios": {...}, "details": {...}}`.
 COMPARISONS: tuple[str, ...] = (
     "frames",
+    "dp_step",
     "huber",
     "fleet_sizes",
     "photo_counts",

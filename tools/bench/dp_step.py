@@ -1,0 +1,145 @@
+"""A private LoRA campaign on one home's photos, against Opacus with the same model, start, rate, clip and noise."""
+
+import pickle
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggregator.decoding.fleet import Fleet
+from aggregator.initialise import initialise
+from aggregator.photo_sets import Photos
+from aggregator.project import Project
+from aggregator.rounds.schedule import CLIP, Schedule
+from aggregator.settings import Settings
+from aggregator.simulation.world import STEPS_PER_ROUND, World
+from edge_sdk.arrays import Floats, Integers, Pixels
+from edge_sdk.capture.folders import Photo
+from edge_sdk.capture.pictures import to_picture
+from edge_sdk.inference.shelf import Shelf
+from edge_sdk.privacy.budget import Budget
+from edge_sdk.protocol.messages import Model
+from edge_sdk.terminal import progress
+from tools.bench.environments import environment
+from tools.endurance.project import LABELS, make_frame
+
+OPACUS = "opacus==1.6.0"
+SIZE, PHOTOS, PUBLIC_PHOTOS, TURNS = 112, 64, 160, 3
+SETTINGS = Settings(size=SIZE, tune="lora", rank=4, ladder="none", pretrain=False, min_devices=1, min_examples=0)
+MOST_ERROR = 1e-3  # of an example's gradient, on the same trunk
+LEAST_COSINE = 0.9  # of the summed gradient, with a trunk in integers and one in floats
+MOST_ACCURACY_GAP = 0.05
+
+
+class Weights(NamedTuple):
+    head: Floats
+    added: Floats
+
+
+class Job(NamedTuple):
+    pixels: Pixels
+    features: Floats  # from Keyhole's trunk
+    columns: Integers
+    network: bytes
+    start: Weights
+    end: Weights  # of Keyhole's campaign. At the start, half of LoRA's gradients are zero
+    rate: float
+    noise: float
+    clip: float
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    accuracy: float  # on the photos that it learned from
+    gradients: Floats  # of each example at `Job.end`, for the head and then for LoRA
+
+
+def measure(work: Path) -> dict[str, Any]:
+    python = environment(work / "opacus", OPACUS, beside_ours=True)
+    with tempfile.TemporaryDirectory(dir=work) as scratch:
+        make_project(project := Path(scratch) / "project")
+        turns = [compare(project, python, Path(scratch) / str(turn)) for turn in progress(range(TURNS), "Campaigns")]
+    details = {name: float(np.median([turn[name] for turn in turns])) for name in turns[0]}
+    return {"ratios": {"dp_step_vs_opacus": details["ratio"]}, "details": details}
+
+
+def make_project(folder: Path) -> None:
+    public = []
+    for seed in range(PUBLIC_PHOTOS):
+        public.append(Photo(folder.with_name(f"{seed}.png"), None))
+        to_picture(make_frame(PHOTOS + seed, SIZE, SIZE, clear=True)[0]).save(public[-1].path)
+    initialise(folder, SETTINGS, Photos(tuple(LABELS), public, [])).close()
+
+
+def compare(project: Path, python: Path, folder: Path) -> dict[str, float]:
+    shutil.copytree(project, folder)
+    job, ours, trunk_seconds = keyholes_campaign(folder)
+    (folder / "job").write_bytes(pickle.dumps(job))
+    subprocess.run([python, "-m", "tools.bench.opacus_peer", folder / "job", folder / "result"], check=True)
+    whole, cached = pickle.loads((folder / "result").read_bytes())
+    return {
+        "ratio": whole.seconds / ours.seconds,
+        "ratio_on_cached_trunk": (trunk_seconds + cached.seconds) / ours.seconds,
+        "keyhole_seconds": ours.seconds,
+        "trunk_seconds": trunk_seconds,
+        "opacus_seconds": whole.seconds,
+        "opacus_cached_seconds": trunk_seconds + cached.seconds,
+        **agreement(ours, whole, cached),
+    }
+
+
+def keyholes_campaign(folder: Path) -> tuple[Job, Outcome, float]:
+    """Timed from the first photo until the server closes the last round. Both sides start with the model loaded."""
+    frames, labels = zip(*(make_frame(seed, SIZE, SIZE, clear=True) for seed in range(PHOTOS)), strict=True)
+    with closing(Project(folder)) as project, closing(World(project, folder, seed=0)) as world:
+        home, first = world.join(Budget(SETTINGS.epsilon, SETTINGS.delta)), project.release().model
+        tail = first.current.tail
+        assert tail and tail.gradients
+        graph = world.shelf.gradients(tail.gradients, len(LABELS), world.shelf.fetch(first))
+        started = time.perf_counter()
+        for frame, label in zip(frames, labels, strict=True):
+            home.add(to_picture(frame), label)
+        trunk_seconds, last = time.perf_counter() - started, run_rounds(world)
+        seconds = time.perf_counter() - started
+
+        start, end = weights_of(world.shelf, first), weights_of(world.shelf, last)
+        features = np.stack([world.shelf.classifier(first).encoder.run(frame) for frame in frames])
+        columns, noise = np.array([LABELS.index(label) for label in labels]), Schedule(SETTINGS).noise
+        rate, network = Fleet(1, PHOTOS, PHOTOS, 1).step_size(noise), project.files.read(tail.network)
+        embeddings, added = graph.run(features, columns, *end, lambda: None)
+        probabilities = world.shelf.head(last.head).probabilities(embeddings)
+    head = embeddings[:, :, None] * (probabilities - np.eye(len(LABELS))[columns])[:, None]
+    accuracy = float(np.mean(probabilities.argmax(axis=1) == columns))
+    job = Job(np.stack(frames), features, columns, network, start, end, rate, noise, CLIP)
+    return job, Outcome(seconds, accuracy, np.hstack([head.reshape(PHOTOS, -1), added])), trunk_seconds
+
+
+def run_rounds(world: World) -> Model:
+    for _ in range(10 * STEPS_PER_ROUND * SETTINGS.rounds):
+        if (closed := world.advance()) and closed.round == SETTINGS.rounds:
+            return closed.model
+    raise RuntimeError("Keyhole's campaign did not end.")
+
+
+def weights_of(shelf: Shelf, model: Model) -> Weights:
+    shelf.fetch(model)
+    classifier = shelf.classifier(model)
+    assert classifier.added
+    return Weights(classifier.head.weights, classifier.added.weights)
+
+
+def agreement(ours: Outcome, whole: Outcome, cached: Outcome) -> dict[str, float]:
+    lengths = np.linalg.norm(cached.gradients, axis=1)
+    error = float((np.linalg.norm(ours.gradients - cached.gradients, axis=1) / lengths).max())
+    one, other = ours.gradients.sum(axis=0), whole.gradients.sum(axis=0)
+    cosine = float(one @ other / np.linalg.norm(one) / np.linalg.norm(other))
+    found = {"gradient_error": error, "gradient_cosine": cosine}
+    found |= {"keyhole_accuracy": ours.accuracy, "opacus_accuracy": whole.accuracy}
+    if not (error <= MOST_ERROR and cosine >= LEAST_COSINE and ours.accuracy >= whole.accuracy - MOST_ACCURACY_GAP):
+        raise RuntimeError(f"Keyhole and Opacus disagree: {found}")
+    return found
