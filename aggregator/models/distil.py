@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from aggregator.models.gpu import placed, prefers_gpu
 from aggregator.models.networks import linear, outputs
+from aggregator.networks.backbones import Backbone, Embedder
 from edge_sdk.arrays import Floats, Pixels
-from edge_sdk.networks.backbones import Backbone, Embedder
 from edge_sdk.terminal import progress
 
 FEWEST_TO_DISTIL = 64

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from aggregator.models.gpu import placed, prefers_gpu
 from aggregator.models.pretrain import clearly_worse, fold_numbers
+from aggregator.networks.tails import Tail
 from edge_sdk.arrays import Floats, Integers
-from edge_sdk.networks.tails import Tail
 from edge_sdk.terminal import progress
 
 RANKS = (2, 4, 8, 16)

@@ -10,10 +10,10 @@ from onnx import compose, version_converter
 from torch import Tensor, nn
 
 from aggregator.models.networks import IR_VERSION, OPSET, export, to_onnx
+from aggregator.networks.backbones import Backbone
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.errors import InputError, RefusedError
 from edge_sdk.inference.encoder import Encoder
-from edge_sdk.networks.backbones import Backbone
 from edge_sdk.terminal import progress
 
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from aggregator.models.networks import export
-from edge_sdk.networks.tails import Tail
+from aggregator.networks.tails import Tail
 
 aten = torch.ops.aten
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from aggregator.networks.backbones import Transformer
+from aggregator.networks.blocks import Block
 from edge_sdk.arrays import Pixels
-from edge_sdk.networks.backbones import Transformer
-from edge_sdk.networks.blocks import Block
 from edge_sdk.terminal import progress
 
 # x86 without VNNI adds pairs of products in 16 bits. Up to here no pair overflows, so all processors get the same sums.

@@ -23,11 +23,11 @@ from aggregator.models.pretrained import load_pretrained
 from aggregator.models.projection import FEWEST_TO_CENTRE, FEWEST_TO_PROJECT, fit_projection, project
 from aggregator.models.stages import BuiltStage, BuiltTail
 from aggregator.models.tuning import PROBES, make_tail
+from aggregator.networks.backbones import Backbone, Embedder, Small, Transformer, Trunk
+from aggregator.networks.tails import Tail
 from aggregator.photo_sets import Public
 from aggregator.settings import Settings
 from edge_sdk.arrays import Floats
-from edge_sdk.networks.backbones import Backbone, Embedder, Small, Transformer, Trunk
-from edge_sdk.networks.tails import Tail
 from edge_sdk.protocol.weights import Added, Shape
 from edge_sdk.terminal import say
 

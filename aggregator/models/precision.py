@@ -6,10 +6,10 @@ from aggregator.models.agreement import FEWEST_TO_JUDGE, accuracy_lost
 from aggregator.models.integers import in_integers
 from aggregator.models.networks import outputs, to_onnx
 from aggregator.models.patterns import patterns
+from aggregator.networks.backbones import Embedder, Transformer, Trunk
 from aggregator.photo_sets import Public, spread
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.inference.encoder import Encoder
-from edge_sdk.networks.backbones import Embedder, Transformer, Trunk
 from edge_sdk.terminal import progress, say
 
 MOST_LOST = 0.005

@@ -7,9 +7,9 @@ from safetensors import SafetensorError
 from torch import nn
 
 from aggregator.models.options import CHOICES
+from aggregator.networks.backbones import CENTRED, IMAGENET, Backbone, ResNet, Transformer
+from aggregator.networks.blocks import Block
 from edge_sdk.errors import InputError
-from edge_sdk.networks.backbones import CENTRED, IMAGENET, Backbone, ResNet, Transformer
-from edge_sdk.networks.blocks import Block
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 

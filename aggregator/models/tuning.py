@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from aggregator.models.networks import linear
+from aggregator.networks.backbones import Backbone, Small, Transformer
+from aggregator.networks.blocks import Block
+from aggregator.networks.tails import Blocks, Design, Tail
 from aggregator.settings import Settings
 from edge_sdk.arrays import Floats
-from edge_sdk.networks.backbones import Backbone, Small, Transformer
-from edge_sdk.networks.blocks import Block
-from edge_sdk.networks.tails import Blocks, Design, Tail
 
 # How far one unit of the added vector can turn an embedding. A trained head's columns are some tens long, so this
 # gives the added parameters and the head like shares of an example's clip.

@@ -21,7 +21,7 @@ def climb(session: Session, files: Files, state: ProjectRow, position: int) -> N
 
 def _carry(files: Files, lower: StageRow, upper: StageRow) -> None:
     from aggregator.models.fitting import carry_upward  # a server that trains the head alone never loads torch
-    from edge_sdk.networks.tails import Tail
+    from aggregator.networks.tails import Tail
 
     def tail_and_features(row: StageRow) -> tuple[Tail, Floats]:
         tail = row.start.tail

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from aggregator.models.gradient_graph import gradient_graph
+from aggregator.networks.small import SMALL_NETWORKS
+from aggregator.networks.tails import Blocks, Design, Tail
 from edge_sdk.inference.gradients import GradientGraph
-from edge_sdk.networks.small import SMALL_NETWORKS
-from edge_sdk.networks.tails import Blocks, Design, Tail
 from tests.device.makers import LABELS
 
 TOKENS, TOKEN_WIDTH, PROJECTED_WIDTH = 5, 16, 6

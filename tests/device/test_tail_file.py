@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from hypothesis import given
 
-from edge_sdk.networks.tails import Tail
+from aggregator.networks.tails import Tail
 from tests.device.makers import damaged, seeded
 from tests.device.tail_makers import KINDS, make_tail
 

@@ -11,12 +11,12 @@ from aggregator.models.fitting import RANKS, carry_upward, choose_rank, embeddin
 from aggregator.models.ladder import build_ladder
 from aggregator.models.networks import outputs
 from aggregator.models.pretrained import load_pretrained
+from aggregator.networks import tails
+from aggregator.networks.backbones import Trunk
 from aggregator.photo_sets import Public
 from aggregator.settings import Settings
 from aggregator.store.files import Files
 from edge_sdk.arrays import softmax
-from edge_sdk.networks import tails
-from edge_sdk.networks.backbones import Trunk
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.messages import Model, Stage, Tail
 from edge_sdk.protocol.weights import Added

@@ -15,10 +15,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModel
 
+from aggregator.networks.backbones import Backbone
+from aggregator.networks.tails import Tail
 from aggregator.rounds.step import MOMENTUM
 from edge_sdk.arrays import Floats
-from edge_sdk.networks.backbones import Backbone
-from edge_sdk.networks.tails import Tail
 from tools.bench.dp_step import SETTINGS, Job, Outcome
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_sdk.networks.slots import Slot, Slots, Tensors
+from aggregator.networks.slots import Slot, Slots, Tensors
 
 BOTTLENECK, PREFIX_LENGTH = 8, 8
 

@@ -12,9 +12,9 @@ import torch
 from msgspec import Meta
 from torch import Tensor, nn
 
-from edge_sdk.networks.blocks import Block
-from edge_sdk.networks.slots import Slots
-from edge_sdk.networks.small import SMALL_NETWORKS
+from aggregator.networks.blocks import Block
+from aggregator.networks.slots import Slots
+from aggregator.networks.small import SMALL_NETWORKS
 
 
 class Blocks(msgspec.Struct, frozen=True):

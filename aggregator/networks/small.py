@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import functional
 
-from edge_sdk.networks.slots import Slot, Slots, Tensors
+from aggregator.networks.slots import Slot, Slots, Tensors
 
 
 class SmallNetwork(NamedTuple):

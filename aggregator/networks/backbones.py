@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_sdk.networks.blocks import Block
-from edge_sdk.networks.small import SMALL_NETWORKS
-from edge_sdk.networks.tails import random_start
+from aggregator.networks.blocks import Block
+from aggregator.networks.small import SMALL_NETWORKS
+from aggregator.networks.tails import random_start
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CENTRED = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)

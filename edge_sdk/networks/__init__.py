@@ -1,1 +1,0 @@
-"""Torch definitions of the backbones. The base install never imports this package."""
