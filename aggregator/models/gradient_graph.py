@@ -13,13 +13,14 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
+from aggregator.models.integer_gradients import round_products
 from aggregator.models.networks import export
 from aggregator.networks.tails import Tail
 
 aten = torch.ops.aten
 
 
-def gradient_graph(tail: Tail, features: Tensor) -> bytes:
+def gradient_graph(tail: Tail, features: Tensor, *, integers: bool = False) -> bytes:
     """`features` are those of any one picture. The graph gives its embedding, then its cross-entropy's gradient."""
 
     def both(features: Tensor, added: Tensor, head: Tensor, truth: Tensor) -> Tensor:
@@ -35,6 +36,8 @@ def gradient_graph(tail: Tail, features: Tensor) -> bytes:
     for node in recorded.graph.nodes:
         node.target = WRITTEN_OUT.get(node.target, node.target)
     recorded.recompile()
+    if integers:
+        round_products(recorded)
     return export(recorded, examples, {"head": {1: "labels"}, "truth": {1: "labels"}})
 
 

@@ -110,11 +110,11 @@ class IntegerLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         given = inputs if self.centred else inputs * self.factors
         operands = given, self.step, self.zero, self.levels, self.steps, self.bias
-        product: Tensor = _Product.apply(*operands)  # type: ignore[no-untyped-call]
+        product: Tensor = IntegerProduct.apply(*operands)  # type: ignore[no-untyped-call]
         return product
 
 
-class _Product(torch.autograd.Function):
+class IntegerProduct(torch.autograd.Function):
     """In ONNX's usual form for it, which a runtime may run in floats. onnxruntime fuses it into one integer kernel."""
 
     @staticmethod

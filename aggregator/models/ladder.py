@@ -14,10 +14,9 @@ from aggregator.models.choosing import choose_backbone
 from aggregator.models.distil import FEWEST_TO_DISTIL, STUDENTS, Student, distil, untrained
 from aggregator.models.fitting import WHOLE_STEPS, choose_rank, fit_classifier
 from aggregator.models.foreign import Foreign
-from aggregator.models.gradient_graph import gradient_graph
 from aggregator.models.networks import export, linear, outputs, to_onnx
 from aggregator.models.options import BackboneName
-from aggregator.models.precision import FEWEST_FOR_INTEGERS, integer_encoder
+from aggregator.models.precision import FEWEST_FOR_INTEGERS, fastest_gradient_graph, integer_encoder
 from aggregator.models.pretrain import pretrained_head
 from aggregator.models.pretrained import load_pretrained
 from aggregator.models.projection import FEWEST_TO_CENTRE, FEWEST_TO_PROJECT, fit_projection, project
@@ -104,7 +103,7 @@ class _Builder:
             pixels, columns, labels = self._public.labelled()
             features = outputs(trunk, pixels, "Reading public photos")
             added, head = fit_classifier(tail, features, columns, labels, WHOLE_STEPS, "Pretraining")
-        built = self._built_tail(trunk, tail, added, carries=False)
+        built = self._built_tail("full", trunk, tail, added, carries=False)
         return Ladder([BuiltStage("full", to_onnx(trunk, self._size), built)], head, self._chosen)
 
     @cached_property
@@ -180,7 +179,7 @@ class _Builder:
             return BuiltStage(name, encoder)
         trunk = Trunk(network.backbone, self._settings.blocks)
         tail = make_tail(network.backbone, network.projection, self._settings, rank, self._probes(trunk))
-        return BuiltStage(name, encoder, self._built_tail(trunk, tail, tail.start().numpy(), carries))
+        return BuiltStage(name, encoder, self._built_tail(name, trunk, tail, tail.start().numpy(), carries))
 
     def _encoder(self, name: str, network: Embedder) -> bytes:
         public, tuned = self._public, self._settings.blocks if self._settings.methods else 0
@@ -199,12 +198,13 @@ class _Builder:
             say(f"No 8-bit integers: judging them needs {FEWEST_FOR_INTEGERS} public photos. Frames take longer.")
         return wanted and possible
 
-    def _built_tail(self, trunk: Trunk, tail: Tail, added: Floats, carries: bool) -> BuiltTail:
-        example = {"features": torch.from_numpy(self._probes(trunk)[:2]), "added": torch.from_numpy(added)}
+    def _built_tail(self, name: str, trunk: Trunk, tail: Tail, added: Floats, carries: bool) -> BuiltTail:
+        probes = self._probes(trunk)
+        example = {"features": torch.from_numpy(probes[:2]), "added": torch.from_numpy(added)}
         shapes = tuple(Shape(slot.rows, slot.columns, slot.keyed) for slot in tail.slots.values())
         pixels = self._public.thinned(MOST_TO_TUNE_ON).pixels
         public = outputs(trunk, pixels, "Reading public photos with the trunk") if carries else None
-        gradients = gradient_graph(tail, example["features"][:1])
+        gradients = fastest_gradient_graph(name, tail, probes, integers=self._tries_integers)
         return BuiltTail(export(tail, example), tail.to_bytes(), gradients, Added(shapes, added), public)
 
     def _probes(self, trunk: Trunk) -> Floats:

@@ -1,20 +1,26 @@
-"""Exporting a stage's encoder: in 8-bit integers, if public photos show that this costs next to nothing."""
+"""Exporting a stage's graphs: in 8-bit integers, if public photos show that this costs next to nothing."""
 
 import numpy as np
+import torch
 
 from aggregator.models.agreement import FEWEST_TO_JUDGE, accuracy_lost
+from aggregator.models.gradient_graph import gradient_graph
 from aggregator.models.integers import in_integers
 from aggregator.models.networks import outputs, to_onnx
 from aggregator.models.patterns import patterns
 from aggregator.networks.backbones import Embedder, Transformer, Trunk
+from aggregator.networks.tails import Tail
 from aggregator.photo_sets import Public, spread
-from edge_sdk.arrays import Floats, Pixels
+from edge_sdk.arrays import Floats, Pixels, unit_rows
 from edge_sdk.inference.encoder import Encoder
+from edge_sdk.inference.gradients import GradientGraph
 from edge_sdk.terminal import progress, say
 
 MOST_LOST = 0.005
 FEWEST_TO_SCALE_BY, MOST_TO_SCALE_BY, MOST_TO_JUDGE = 8, 32, 600
 FEWEST_FOR_INTEGERS = FEWEST_TO_SCALE_BY + FEWEST_TO_JUDGE
+LEAST_COSINE, TRIAL_LABELS = 0.99, 10
+FEWEST_FROZEN = 500_000  # weights of a tail. In a smaller one, scaling each row takes what the integers save
 
 
 def integer_encoder(name: str, network: Embedder, tuned_blocks: int, public: Public) -> bytes | None:
@@ -34,6 +40,28 @@ def integer_encoder(name: str, network: Embedder, tuned_blocks: int, public: Pub
         return None
     say(f"The {name} stage runs in 8-bit integers, which cost it {100 * lost:.2f} points of accuracy.")
     return to_onnx(Trunk(converted, tuned_blocks), size) if tuned_blocks else graph
+
+
+def fastest_gradient_graph(name: str, tail: Tail, probes: Floats, *, integers: bool) -> bytes:
+    """In `integers` only if each probe's embedding and gradient then point much as they do in floats."""
+    example = torch.from_numpy(probes[:1])
+    exact = gradient_graph(tail, example)
+    if not integers or sum(weights.numel() for weights in tail.parameters()) < FEWEST_FROZEN:
+        return exact
+    rough = gradient_graph(tail, example, integers=True)
+    if (cosine := _least_cosine(exact, rough, probes, tail.start().numpy())) >= LEAST_COSINE:
+        return rough
+    say(f"The {name} stage's gradients stay in floats: in 8-bit integers, one has a cosine of only {cosine:.3f}.")
+    return exact
+
+
+def _least_cosine(exact: bytes, rough: bytes, probes: Floats, start: Floats) -> float:
+    """With a random head, and added parameters away from their start, where some would have no gradient."""
+    graphs, random = [GradientGraph(graph, TRIAL_LABELS) for graph in (exact, rough)], np.random.default_rng(0)
+    head, added = random.normal(size=graphs[0].takes[2:]), random.normal(start, 0.1)
+    results = (graph.run(probes, np.arange(len(probes)) % TRIAL_LABELS, head, added, lambda: None) for graph in graphs)
+    cosines = [(unit_rows(one) * unit_rows(other)).sum(axis=1) for one, other in zip(*results, strict=True)]
+    return float(np.min(cosines))
 
 
 def _embeddings(graph: bytes, pixels: Pixels, name: str) -> Floats:

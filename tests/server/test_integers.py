@@ -1,4 +1,4 @@
-"""Encoders in 8-bit integers, and the gate that keeps a model in floats."""
+"""Graphs in 8-bit integers, and the gate that keeps a model in floats."""
 
 import numpy as np
 import onnxruntime
@@ -11,6 +11,8 @@ from aggregator.photo_sets import Public
 from aggregator.settings import Settings
 from edge_sdk.arrays import unit_rows
 from edge_sdk.inference.encoder import Encoder
+from edge_sdk.inference.gradients import GradientGraph
+from tests.device.tail_makers import derive, make_batch, make_tail
 from tests.shapes import pixels_of
 
 UNSEEN = pixels_of(4, first_seed=500)
@@ -59,3 +61,25 @@ def test_the_loss_is_the_share_of_sure_answers_that_change(labelled):
     assert accuracy_lost(exact, rough, known, 4) == 0
     rough[:10] = exact[1:11]
     assert accuracy_lost(exact, rough, known, 4) == pytest.approx(0.05, abs=0.005)
+
+
+def test_gradients_in_integers_are_close_at_any_scale_and_an_example_changes_no_other(monkeypatch):
+    monkeypatch.setattr(precision, "FEWEST_FROZEN", 0)
+    features, columns, head, added = make_batch(tail := make_tail("lora"), 20)
+    data = precision.fastest_gradient_graph("full", tail, features, integers=True)
+    assert b"QuantizeLinear" in data
+    graph = GradientGraph(data, head.shape[1])
+    for scale in (1e-4, 1):
+        exact = derive("lora", features, columns, scale * head, added)[1]
+        rough = graph.run(features, columns, scale * head, added, lambda: None)[1]
+        assert np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
+    graph.lanes, features[::4], features[2::4] = 4, np.nan, 1e30
+    np.testing.assert_array_equal(graph.run(features, columns, head, added, lambda: None)[1][1::2], rough[1::2])
+
+
+def test_gradients_that_integers_would_turn_aside_stay_in_floats(monkeypatch, capsys):
+    monkeypatch.setattr(precision, "FEWEST_FROZEN", 0)
+    tail = make_tail("lora")
+    tail.norm.bias[0], tail.projection.weight[:, 0] = 1e4, 0  # one channel takes all the levels, and says nothing
+    assert b"QuantizeLinear" not in precision.fastest_gradient_graph("full", tail, make_batch(tail)[0], integers=True)
+    assert "gradients stay in floats" in capsys.readouterr().err
