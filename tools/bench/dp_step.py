@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from aggregator.decoding.fleet import Fleet
 from aggregator.initialise import initialise
@@ -18,7 +19,7 @@ from aggregator.project import Project
 from aggregator.rounds.schedule import CLIP, Schedule
 from aggregator.settings import Settings
 from aggregator.simulation.world import STEPS_PER_ROUND, World
-from edge_sdk.arrays import Floats, Integers, Pixels
+from edge_sdk.arrays import Floats, Integers, Pixels, softmax, unit_rows
 from edge_sdk.capture.folders import Photo
 from edge_sdk.capture.pictures import to_picture
 from edge_sdk.inference.shelf import Shelf
@@ -31,8 +32,8 @@ from tools.endurance.project import LABELS, make_frame
 OPACUS = "opacus==1.6.0"
 SIZE, PHOTOS, PUBLIC_PHOTOS, TURNS = 112, 64, 160, 3
 SETTINGS = Settings(size=SIZE, tune="lora", rank=4, ladder="none", pretrain=False, min_devices=1, min_examples=0)
-MOST_ERROR = 1e-3  # of an example's gradient, on the same trunk
-LEAST_COSINE = 0.9  # of the summed gradient, with a trunk in integers and one in floats
+MOST_ERROR = 1e-3  # of an example's gradient, in floats
+LEAST_COSINE = 0.9  # between the summed gradient in integers and Opacus's
 MOST_ACCURACY_GAP = 0.05
 
 
@@ -62,38 +63,44 @@ class Outcome(NamedTuple):
 def measure(work: Path) -> dict[str, Any]:
     python = environment(work / "opacus", OPACUS, beside_ours=True)
     with tempfile.TemporaryDirectory(dir=work) as scratch:
-        make_project(project := Path(scratch) / "project")
-        turns = [compare(project, python, Path(scratch) / str(turn)) for turn in progress(range(TURNS), "Campaigns")]
+        (projects := Path(scratch) / "projects").mkdir()
+        make_project(projects / "default")
+        make_project(projects / "floats", replace(SETTINGS, precision="float"))
+        turns = [compare(projects, python, Path(scratch) / str(turn)) for turn in progress(range(TURNS), "Campaigns")]
     details = {name: float(np.median([turn[name] for turn in turns])) for name in turns[0]}
     return {"ratios": {"dp_step_vs_opacus": details["ratio"]}, "details": details}
 
 
-def make_project(folder: Path) -> None:
+def make_project(folder: Path, settings: Settings = SETTINGS) -> None:
     public = []
     for seed in range(PUBLIC_PHOTOS):
         public.append(Photo(folder.with_name(f"{seed}.png"), None))
         to_picture(make_frame(PHOTOS + seed, SIZE, SIZE, clear=True)[0]).save(public[-1].path)
-    initialise(folder, SETTINGS, Photos(tuple(LABELS), public, [])).close()
+    initialise(folder, settings, Photos(LABELS, public, [])).close()
 
 
-def compare(project: Path, python: Path, folder: Path) -> dict[str, float]:
-    shutil.copytree(project, folder)
-    job, ours, trunk_seconds = keyholes_campaign(folder)
+def compare(projects: Path, python: Path, folder: Path) -> dict[str, float]:
+    shutil.copytree(projects, folder)
+    job, floats, _ = keyholes_campaign(folder / "floats")
+    _, ours, trunk_seconds = keyholes_campaign(folder / "default", job.end)
     (folder / "job").write_bytes(pickle.dumps(job))
     subprocess.run([python, "-m", "tools.bench.opacus_peer", folder / "job", folder / "result"], check=True)
     whole, cached = pickle.loads((folder / "result").read_bytes())
+    shutil.rmtree(folder)
     return {
         "ratio": whole.seconds / ours.seconds,
         "ratio_on_cached_trunk": (trunk_seconds + cached.seconds) / ours.seconds,
+        "ratio_in_floats": whole.seconds / floats.seconds,
         "keyhole_seconds": ours.seconds,
+        "keyhole_floats_seconds": floats.seconds,
         "trunk_seconds": trunk_seconds,
         "opacus_seconds": whole.seconds,
         "opacus_cached_seconds": trunk_seconds + cached.seconds,
-        **agreement(ours, whole, cached),
+        **agreement(ours, floats, whole, cached),
     }
 
 
-def keyholes_campaign(folder: Path) -> tuple[Job, Outcome, float]:
+def keyholes_campaign(folder: Path, compared_at: Weights | None = None) -> tuple[Job, Outcome, float]:
     """Timed from the first photo until the server closes the last round. Both sides start with the model loaded."""
     frames, labels = zip(*(make_frame(seed, SIZE, SIZE, clear=True) for seed in range(PHOTOS)), strict=True)
     with closing(Project(folder)) as project, closing(World(project, folder, seed=0)) as world:
@@ -111,10 +118,11 @@ def keyholes_campaign(folder: Path) -> tuple[Job, Outcome, float]:
         features = np.stack([world.shelf.classifier(first).encoder.run(frame) for frame in frames])
         columns, noise = np.array([LABELS.index(label) for label in labels]), Schedule(SETTINGS).noise
         rate, network = Fleet(1, PHOTOS, PHOTOS, 1).step_size(noise), project.files.read(tail.network)
-        embeddings, added = graph.run(features, columns, *end, lambda: None)
-        probabilities = world.shelf.head(last.head).probabilities(embeddings)
-    head = embeddings[:, :, None] * (probabilities - np.eye(len(LABELS))[columns])[:, None]
-    accuracy = float(np.mean(probabilities.argmax(axis=1) == columns))
+        learned = world.shelf.classifier(last)
+        accuracy = float(np.mean((np.stack([*map(learned.finish, features)]) @ end.head).argmax(axis=1) == columns))
+        compared_at = compared_at or end
+        embeddings, added = graph.run(features, columns, *compared_at, lambda: None)
+    head = embeddings[:, :, None] * (softmax(embeddings @ compared_at.head) - np.eye(len(LABELS))[columns])[:, None]
     job = Job(np.stack(frames), features, columns, network, start, end, rate, noise, CLIP)
     return job, Outcome(seconds, accuracy, np.hstack([head.reshape(PHOTOS, -1), added])), trunk_seconds
 
@@ -133,12 +141,11 @@ def weights_of(shelf: Shelf, model: Model) -> Weights:
     return Weights(classifier.head.weights, classifier.added.weights)
 
 
-def agreement(ours: Outcome, whole: Outcome, cached: Outcome) -> dict[str, float]:
-    lengths = np.linalg.norm(cached.gradients, axis=1)
-    error = float((np.linalg.norm(ours.gradients - cached.gradients, axis=1) / lengths).max())
-    one, other = ours.gradients.sum(axis=0), whole.gradients.sum(axis=0)
-    cosine = float(one @ other / np.linalg.norm(one) / np.linalg.norm(other))
-    found = {"gradient_error": error, "gradient_cosine": cosine}
+def agreement(ours: Outcome, floats: Outcome, whole: Outcome, cached: Outcome) -> dict[str, float]:
+    gaps = np.linalg.norm([peer.gradients - floats.gradients for peer in (whole, cached)], axis=2)
+    error = float((gaps / np.linalg.norm(floats.gradients, axis=1)).max())
+    cosine = float(unit_rows(ours.gradients.sum(axis=0)) @ unit_rows(whole.gradients.sum(axis=0)))
+    found = {"gradient_error_in_floats": error, "gradient_cosine": cosine}
     found |= {"keyhole_accuracy": ours.accuracy, "opacus_accuracy": whole.accuracy}
     if not (error <= MOST_ERROR and cosine >= LEAST_COSINE and ours.accuracy >= whole.accuracy - MOST_ACCURACY_GAP):
         raise RuntimeError(f"Keyhole and Opacus disagree: {found}")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModel
+from transformers.utils import logging
 
 from aggregator.networks.backbones import Backbone
 from aggregator.networks.tails import Tail
@@ -111,6 +112,7 @@ def campaign(job: Job, *, cached: bool) -> Outcome:
 
 
 if __name__ == "__main__":
+    logging.disable_progress_bar()
     warnings.simplefilter("ignore")  # that its noise is seeded, and that frozen layers' inputs have no gradient
     job = pickle.loads(Path(sys.argv[1]).read_bytes())
     Path(sys.argv[2]).write_bytes(pickle.dumps([campaign(job, cached=cached) for cached in (False, True)]))
