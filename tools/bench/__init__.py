@@ -11,6 +11,7 @@ COMPARISONS: tuple[str, ...] = (
     "huber",
     "fleet_sizes",
     "photo_counts",
+    "flower",
 )  # fmt: skip
 
 

@@ -1,0 +1,62 @@
+"""Keyhole and Flower as they are deployed, each device a process of its own, all on loopback."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.terminal import say
+from tools.bench.flower.homes import DEVICES, Embedded, lay_out_photos
+from tools.bench.flower.ours import Keyhole
+from tools.bench.flower.programs import Campaign, idle_memory
+from tools.bench.flower.theirs import VERSION, Flower
+
+ROUNDS = 20
+
+
+def measure(work: Path) -> dict[str, Any]:
+    with TemporaryDirectory(dir=work) as name:
+        photos = lay_out_photos(scratch := Path(name))
+        with ExitStack() as stack:
+            keyhole = Keyhole(scratch, photos, ROUNDS, stack)
+            say("Keyhole: one idle device, and then a campaign")
+            with keyhole.withholding_model():
+                ours = idle_memory(device := keyhole.start_device(0))
+            keyhole.wait_for_model(0)
+            with_model = idle_memory(device)
+            for home in range(1, DEVICES):
+                keyhole.start_device(home)
+            our_campaign = keyhole.campaign()
+            held, test = keyhole.embedded()
+        with ExitStack() as stack:
+            flower = Flower(work, scratch, stack)
+            say("Flower: one idle device, and then a campaign")
+            theirs = idle_memory(flower.start_node(held[0]))
+            for examples in held[1:]:
+                flower.start_node(examples)
+            their_campaign = flower.campaign(ROUNDS, *our_campaign.head.shape)
+    ours |= _scored(our_campaign, test) | {"idle_mb_with_model": with_model["idle_mb"]}
+    theirs |= _scored(their_campaign, test)
+    compared = {"round_vs_flower": "round_seconds", "upload_vs_flower": "bytes_up", "idle_memory_vs_flower": "idle_mb"}
+    job = {"flower_version": VERSION, "examples": sum(len(each.columns) for each in held), "tests": len(test.columns)}
+    return {
+        "ratios": {key: theirs[figure] / ours[figure] for key, figure in compared.items()},
+        "details": {"keyhole": ours, "flower": theirs, **job},
+    }
+
+
+def _scored(campaign: Campaign, test: Embedded) -> dict[str, float]:
+    """The first round is left out: in it, programs start and fetch what they need."""
+    accuracy = float(np.mean((test.embeddings @ campaign.head).argmax(axis=1) == test.columns))
+    if accuracy <= np.bincount(test.columns).max() / len(test.columns):
+        raise RuntimeError(f"A head gets {accuracy:.1%} right, so its rounds have taught it nothing.")
+    first, *later = campaign.closings
+    sent = {f"bytes_up_by_{name}": wire.bytes_between(first, later[-1]) for name, wire in campaign.wires.items()}
+    return {
+        "round_seconds": round((later[-1] - first) / len(later), 3),
+        "bytes_up": round(sum(sent.values()) / len(later) / DEVICES),
+        **{name: round(count / len(later) / DEVICES) for name, count in sent.items()},
+        "accuracy": round(accuracy, 4),
+    }
