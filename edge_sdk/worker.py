@@ -105,12 +105,15 @@ class Worker:
                 self._stop.wait(RECOVER_SECONDS)
 
     def _run_rounds(self) -> None:
-        topics = Topics(self._membership.project).read_by_device(self._membership.device)
-        link = MqttLink(self._locate_broker, topics, BACKLOG)
+        topics = Topics(self._membership.project)
+        link = MqttLink(self._locate_broker, topics.read_by_device(self._membership.device), BACKLOG)
         with closing(link), self._stop.also_when(lambda: self._parts.paused):
             while True:
                 self._stop.checkpoint()
-                for packet in link.receive(TICK_SECONDS):
+                packets = link.receive(TICK_SECONDS)
+                if packets and packets[-1].topic == topics.release:  # a plan often follows, and can share its silence
+                    packets += link.receive(TICK_SECONDS)
+                for packet in packets:
                     if packet is CONNECTED:
                         self._participant.connected()
                     else:

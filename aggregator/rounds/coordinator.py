@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 NEARLY_ALL = 0.95
 KEPT_PLANS = 50
+LARGEST_SENT_HEAD = 32_000  # bytes; a broker may hold a copy for each device
 RECOUNT_GROWTH = 1.25
 LONGEST_CENSUS_GAP = 7 * 86400.0
 
@@ -72,8 +73,12 @@ class Coordinator:
         return Tick(news + rosters, closed)
 
     def _retained(self, session: Session, state: ProjectRow) -> list[Packet]:
+        """A small head goes with them: asking for it would cost a device more than its update does."""
         topics, row = self._project.topics, queries.latest_plan(session)
-        payloads = {topics.keyring: state.keyring, topics.release: queries.current_release(session).payload}
+        payloads = {topics.keyring: state.keyring}
+        if len(state.head) <= LARGEST_SENT_HEAD:
+            payloads[topics.head] = state.head
+        payloads[topics.release] = queries.current_release(session).payload
         if row and (not row.closed or row.number == state.withdrawn_plan):
             payloads[topics.plan] = b"" if row.closed else row.payload
         return [Packet(topic, payload, retain=True) for topic, payload in payloads.items()]

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import hashlib
 import os
 import shutil
 import threading
@@ -52,6 +53,7 @@ class Shelf:
         self._encoders: dict[File, Encoder] = {}
         self._tails: dict[File, TailGraph] = {}
         self._gradients: dict[File, GradientGraph] = {}
+        self._offered: dict[File, bytes] = {}
         self._loading = threading.Lock()
 
     def up_to(self, max_stage: int) -> "Shelf":
@@ -62,6 +64,10 @@ class Shelf:
 
     def usable(self, model: Model) -> Model:
         return Model(model.head, model.stages[: self.max_stage + 1], min(model.stage, self.max_stage))
+
+    def offer(self, data: bytes) -> None:
+        """Keep these bytes in place of the last ones offered. If a model names their hash, they spare a download."""
+        self._offered = {File(hashlib.sha256(data).hexdigest(), len(data)): data}
 
     def fetch(self, model: Model) -> int:
         """Bring to the disk what inference needs now, and the encoders of the stages to come, and try each graph.
@@ -177,7 +183,10 @@ class Shelf:
         with FileLock(self._folder / ".lock"):
             if not self._holds(file):
                 self._check_room(file, part)
-                self._download(file, part)
+                if offered := self._offered.get(file):
+                    part.write_bytes(offered)
+                else:
+                    self._download(file, part)
                 self._check_hash(part, file)
                 _flush(part)
                 part.replace(self._folder / file.sha256)

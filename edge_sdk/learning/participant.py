@@ -51,7 +51,7 @@ class Participant:
         """`checkpoint` is called often during long work, and can raise to break it off."""
         self._membership, self._database, self._releases, self._entropy = membership, database, releases, entropy
         self._keys, signer = releases.keys, Signer(secrets.signing_key)
-        self._signing_key, self._max_stage = self._keys.keyring.signing_key, shelf.max_stage
+        self._signing_key, self._shelf = self._keys.keyring.signing_key, shelf
         self._topics, self._public_key = Topics(membership.project), signer.public_key
         self._outbox = Outbox(database, signer, membership.project, budget, entropy)
         examples = Examples(database, secrets.fingerprint_key)
@@ -106,6 +106,8 @@ class Participant:
             self._drop_what_a_former_key_signed()
             if packet.topic == self._topics.plan:
                 self._take_plan(packet.payload)
+            elif packet.topic == self._topics.head:
+                self._shelf.offer(packet.payload)
             elif packet.topic == self._topics.release:
                 self._take_release(packet.payload)
             elif packet.topic == self._topics.receipt(self._membership.device):
@@ -219,7 +221,7 @@ class Participant:
     def _due_packets(self, now: float) -> list[Packet]:
         device, packets = self._membership.device, []
         if self._check_in_retry.take(now):
-            check_in = self._outbox.check_in(self._max_stage)
+            check_in = self._outbox.check_in(self._shelf.max_stage)
             self._check_in_hash, self._checked_in_at = digest(check_in), now
             packets.append(Packet(self._topics.check_in(device), check_in))
         if self._confirmed and self._resend.take(now):

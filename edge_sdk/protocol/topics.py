@@ -23,6 +23,10 @@ class Topics:
         return f"keyhole/{self.project}/release"
 
     @property
+    def head(self) -> str:
+        return f"keyhole/{self.project}/head"
+
+    @property
     def keyring(self) -> str:
         return f"keyhole/{self.project}/keyring"
 
@@ -39,7 +43,7 @@ class Topics:
         return f"keyhole/{self.project}/device/{device}/roster"
 
     def read_by_device(self, device: str) -> list[str]:
-        return [self.keyring, self.receipt(device), self.roster(device), self.release, self.plan]
+        return [self.keyring, self.receipt(device), self.roster(device), self.head, self.release, self.plan]
 
     def read_by_server(self) -> list[str]:
         return [self.update("+"), self.check_in("+")]

@@ -3,6 +3,7 @@ import sqlite3
 import pytest
 
 from aggregator.project import Project
+from aggregator.simulation.world import World
 from edge_sdk.privacy.outbox import read_progress
 from edge_sdk.protocol.messages import Update
 from edge_sdk.protocol.signing import digest, peek
@@ -26,6 +27,18 @@ def test_empty_and_one_class_homes_send_what_any_other_sends(make_world):
     wire = Wire(world)
     assert [closed.senders for closed in run_rounds(world, 3)] == [3, 3, 3]
     assert len({len(peek(packet.payload, Update).products) for packet in filter(is_round_update, wire.seen)}) == 1
+
+
+@pytest.mark.parametrize("forged", [False, True])
+def test_heads_come_with_their_plans_and_a_forged_one_is_fetched_instead(make_world, monkeypatch, forged):
+    fetched, download = [], World._download
+    monkeypatch.setattr(World, "_download", lambda *call: fetched.append(call[1]) or download(*call))
+    world = make_world()
+    if forged:
+        world.carry = lambda sent: [sent._replace(payload=sent.payload[::-1]) if sent.topic.endswith("/head") else sent]
+    closed = run_rounds(world, 3)
+    assert [each.senders for each in closed] == [3, 3, 3]
+    assert [each.model.head in fetched for each in closed[:2]] == [forged, forged]
 
 
 def test_the_homes_cap_wins_over_the_projects(make_world):

@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-LOCAL_STEPS, RATE = 10, 10.0
+LOCAL_STEPS, RATE = 10, 30.0  # the best of six pairs on the digits
 
 client = ClientApp()
 server = ServerApp()

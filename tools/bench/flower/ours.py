@@ -27,7 +27,7 @@ from edge_sdk.terminal import say
 from tools.bench.flower.homes import DEVICES, Embedded, PhotoFolders
 from tools.bench.flower.programs import Campaign, follow_rounds, running, wait_until
 from tools.bench.flower.wire import HOST, wire_to
-from tools.deployment import output
+from tools.processes import output
 
 BIN = Path(sys.executable).parent
 KEYS = 8
@@ -60,7 +60,9 @@ class Keyhole:
         stack.enter_context(closing(self._project))
         self._encoder = self._project.release().model.current.encoder
         stack.enter_context(running(self._log, BIN / "keyhole", "serve", folder))
-        self._code = replace(new_invite(self._project, DEVICES), url=f"http://{HOST}:{self._wires['http'].port}").to_code()
+        self._code = replace(
+            new_invite(self._project, DEVICES), url=f"http://{HOST}:{self._wires['http'].port}"
+        ).to_code()
 
     @contextmanager
     def withholding_model(self) -> Iterator[None]:
@@ -98,11 +100,15 @@ class Keyhole:
         for home in self._homes:
             with closing(Parts(home)) as parts:
                 examples = parts.examples.changes(0)
-                vectors = parts.examples.vectors(self._encoder.sha256, encoder.width, [row.fingerprint for row in examples])
+                vectors = parts.examples.vectors(
+                    self._encoder.sha256, encoder.width, [row.fingerprint for row in examples]
+                )
             if not vectors.any(axis=1).all():
                 raise RuntimeError(f"{home} lacks some of its embeddings.")
             held.append(Embedded(vectors, np.array([column(row.label) for row in examples])))
-        tests = [(encoder.embed(picture), column(photo.label)) for photo, picture in read_photos(self._photos.test, say)]
+        tests = [
+            (encoder.embed(picture), column(photo.label)) for photo, picture in read_photos(self._photos.test, say)
+        ]
         return held, Embedded(*map(np.array, zip(*tests, strict=True)))
 
     def _connected(self) -> int:
