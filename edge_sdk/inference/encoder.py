@@ -60,10 +60,10 @@ class Graph:
         return str(self._session.get_providers()[0])
 
     def run_blank(self) -> None:
-        self._run(self._blank)
+        self._run(self.blank)
 
     def _try_on(self, blank: Mapping[str, NDArray[Any]]) -> None:
-        self._blank = blank
+        self.blank = blank
         with flushing_denormals():
             ((trial,),) = self._session.run(None, blank)
         (self.width,) = trial.shape

@@ -1,7 +1,9 @@
 """The graph that gives one example's embedding, and its gradient for a stage's added parameters."""
 
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from threading import Thread
 
 import numpy as np
 
@@ -33,15 +35,25 @@ class GradientGraph(Graph):
     def run(
         self, features: Floats, columns: Integers, head: Floats, added: Floats, checkpoint: Callable[[], object]
     ) -> tuple[Floats, Floats]:
-        """The examples' embeddings and gradients. `checkpoint` is called for each, and can raise to break off."""
-        results, pool = np.zeros((len(features), self.width), np.float32), ThreadPoolExecutor(self.lanes, "keyhole")
-        try:
-            runs = pool.map(lambda row, column: self._run(_inputs(row, column, head, added)), features, columns)
-            for place, result in enumerate(runs):
-                results[place] = result
-                checkpoint()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        """The examples' embeddings and gradients. `checkpoint` is called between them, and can raise to break off."""
+        results, waiting = np.zeros((len(features), self.width), np.float32), deque(range(len(features)))
+
+        def work(after_each: Callable[[], object] = lambda: None) -> None:
+            with suppress(IndexError):
+                while True:
+                    place = waiting.popleft()
+                    results[place] = self._run(_inputs(features[place], columns[place], head, added))
+                    after_each()
+
+        # Python may refuse a new thread, as after the host's main thread has returned. Failing then would show the
+        # server which devices have examples, so this thread does whatever is left.
+        with ExitStack() as stack:
+            with suppress(RuntimeError):
+                for _ in range(min(self.lanes, len(features)) - 1):
+                    (lane := Thread(target=work, name="keyhole-gradients", daemon=True)).start()
+                    stack.callback(lane.join)
+            stack.callback(waiting.clear)
+            work(checkpoint)
         return results[:, : len(head)], results[:, len(head) :]
 
 

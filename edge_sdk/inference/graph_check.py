@@ -22,7 +22,14 @@ ENCODER_INPUTS, TAIL_INPUTS = {b"image": "bytes"}, {b"features": "floats", b"add
 SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
     "Model": {"graph": (7, "Graph"), "opset_import": (8, "Opset"), "functions": (25, None)},
     "Opset": {"version": (2, "int")},
-    "Graph": {"node": (1, "Node"), "initializer": (5, "Tensor"), "sparse_initializer": (15, None)},
+    "Graph": {
+        "node": (1, "Node"),
+        "initializer": (5, "Tensor"),
+        "output": (12, "Value"),
+        "value_info": (13, None),
+        "sparse_initializer": (15, None),
+    },
+    "Value": {"name": (1, None)},
     "Node": {
         "input": (1, None),
         "output": (2, None),
@@ -43,11 +50,15 @@ SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
 }
 
 
-def check_graph(data: bytes, inputs: Mapping[bytes, str] = ENCODER_INPUTS) -> None:
+def outline(data: bytes) -> Any:
     try:
-        model = _model_class().FromString(data)
+        return _model_class().FromString(data)
     except DecodeError:
         raise RefusedError("the encoder is not an ONNX file") from None
+
+
+def check_graph(data: bytes, inputs: Mapping[bytes, str] = ENCODER_INPUTS) -> None:
+    model = outline(data)
     if len(model.graph) != 1 or model.functions or model.graph[0].sparse_initializer:
         raise RefusedError("the encoder is not one plain ONNX graph")
     tensors = list(model.graph[0].initializer)
@@ -63,6 +74,7 @@ def check_graph(data: bytes, inputs: Mapping[bytes, str] = ENCODER_INPUTS) -> No
         raise RefusedError("the encoder refers to data outside its file")
     _check_flow(model.graph[0], inputs)
     _check_integers(model)
+    _check_declarations(model.graph[0])
 
 
 def _check_flow(graph: Any, inputs: Mapping[bytes, str]) -> None:
@@ -106,6 +118,13 @@ def _check_integers(model: Any) -> None:
         readers = {ONLY_READER[makers[name].op_type[0]] for name in node.input if name in makers}
         if readers - {operator} or (b"Gemm" in readers and not weights.intersection(node.input[1:2])):
             raise _misuse(operator)
+
+
+def _check_declarations(graph: Any) -> None:
+    """The optimiser believes a declared shape, so a false one could give other sizes than the trial sees."""
+    outputs = {name for value in graph.output for name in value.name}
+    if graph.value_info or any(outputs.intersection(node.input) for node in graph.node):
+        raise RefusedError("the encoder declares the shape of an inner value, in value_info or as an output")
 
 
 def _misuse(operator: bytes) -> RefusedError:

@@ -20,7 +20,7 @@ from edge_sdk.inference.encoder import Checked, Encoder, TailGraph
 from edge_sdk.inference.gradients import GradientGraph
 from edge_sdk.inference.graph_check import check_graph
 from edge_sdk.inference.hashing import file_sha256
-from edge_sdk.inference.trial import GradientsFor, Kind, passed_here, try_graph
+from edge_sdk.inference.trial import TRIAL_VERSION, GradientsFor, Kind, passed_here, try_graph
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.limits import MAX_STAGES
 from edge_sdk.protocol.messages import File, Model
@@ -199,7 +199,7 @@ class Shelf:
 
     def _try(self, file: File, kind: Kind) -> int:
         """The memory that a graph holds. A note beside the file spares later programs the trial."""
-        path, note = self._folder / file.sha256, self._folder / f"{file.sha256}.{kind}"
+        path, note = self._folder / file.sha256, self._folder / f"{file.sha256}.{kind}-{TRIAL_VERSION}"
         with suppress(FileNotFoundError, ValueError):
             return int(note.read_bytes())
         self._check_hash(path, file)

@@ -24,6 +24,9 @@ class GradientsFor(NamedTuple):
 
 
 Kind = Literal["encoder", "tail"] | GradientsFor
+Step = Literal["load", "run", "sizes"]
+
+TRIAL_VERSION = 2  # raise it with each new check, so that files on a device are tried again
 
 # A refused release is offered again and again, and one program can open many shelves.
 _verdicts: dict[tuple[str, Kind, Allowance], int | str] = {}
@@ -43,8 +46,7 @@ def try_graph(path: Path, kind: Kind, allowance: Allowance, checkpoint: Callable
     if key not in _verdicts:
         try:
             with closing(Confined("edge_sdk.inference.trial_worker", checkpoint, yields)) as child:
-                refusal = child.ask((path.absolute(), kind), allowance.to_load(path.stat().st_size))
-                _verdicts[key] = refusal or child.ask(None, allowance) or child.memory
+                _verdicts[key] = _verdict(child, path.absolute(), kind, allowance)
         except StarvedError:
             return try_graph(path, kind, allowance, checkpoint, yields=False)
         except ExcessError as excess:
@@ -54,3 +56,10 @@ def try_graph(path: Path, kind: Kind, allowance: Allowance, checkpoint: Callable
     if isinstance(verdict := _verdicts[key], str):
         raise RefusedError(verdict)
     return verdict
+
+
+def _verdict(child: Confined, path: Path, kind: Kind, allowance: Allowance) -> int | str:
+    loading = allowance.to_load(path.stat().st_size)
+    refusal = child.ask(("load", path, kind), loading) or child.ask(("run", path, kind), allowance)
+    memory = child.memory
+    return refusal or child.ask(("sizes", path, kind), loading) or memory

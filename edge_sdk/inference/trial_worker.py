@@ -4,29 +4,35 @@ from pathlib import Path
 
 from edge_sdk.errors import RefusedError
 from edge_sdk.inference.confined import serve
-from edge_sdk.inference.encoder import Encoder, Graph, TailGraph
+from edge_sdk.inference.empty_values import check_sizes
+from edge_sdk.inference.encoder import Encoder, TailGraph
 from edge_sdk.inference.gradients import GradientGraph
-from edge_sdk.inference.trial import GradientsFor, Kind
+from edge_sdk.inference.trial import GradientsFor, Kind, Step
 
 
 class Replies:
-    """The first request names the graph. The second runs it again, as a frame would."""
+    """A request names a step of the trial. The reply is a refusal, or None."""
 
-    _graph: Graph
-
-    def __call__(self, request: tuple[Path, Kind] | None) -> str | None:
-        if request is None:
-            self._graph.run_blank()
-            return None
-        path, kind = request
+    def __call__(self, request: tuple[Step, Path, Kind]) -> str | None:
+        step, path, kind = request
         try:
-            if isinstance(kind, GradientsFor):
-                self._graph = GradientGraph(path.read_bytes(), kind.labels)
+            if step == "load":
+                self._graph = _loaded(path.read_bytes(), kind)
+            elif step == "run":
+                self._graph.run_blank()
             else:
-                self._graph = (Encoder if kind == "encoder" else TailGraph)(path.read_bytes(), threads=1)
+                blank = self._graph.blank
+                del self._graph  # the allowance is for one session
+                check_sizes(path.read_bytes(), blank)
         except RefusedError as reason:
             return str(reason)
         return None
+
+
+def _loaded(data: bytes, kind: Kind) -> Encoder | TailGraph | GradientGraph:
+    if isinstance(kind, GradientsFor):
+        return GradientGraph(data, kind.labels)
+    return Encoder(data, threads=1) if kind == "encoder" else TailGraph(data, threads=1)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,9 @@ from edge_sdk.store.examples import Labelled
 Read = Callable[[Sequence[bytes]], Floats]  # a row for each fingerprint
 Derive = Callable[[Floats, Integers, Floats, Floats], tuple[Floats, Floats]]  # as `GradientGraph.run`
 
+LARGEST_CHUNK = 24  # it shares out evenly among the usual numbers of threads
+NUMBERS_AT_ONCE = 1 << 20  # else a large model could exhaust the memory of just those homes that have examples
+
 
 class HeadLesson:
     """It leaves out the examples whose label the head does not know."""
@@ -46,14 +49,13 @@ class HeadLesson:
 
 
 class TunedLesson(HeadLesson):
-    chunk = 24  # it shares out evenly among the usual numbers of threads
-
     def __init__(
         self, examples: Sequence[Labelled], head: Head, read_features: Read, stage: int, added: Added, derive: Derive
     ) -> None:
         super().__init__(examples, head, read_features)
         self.parameters, self.shapes = np.concatenate([self.parameters, added.weights]), (head.shape, *added.shapes)
         self.stage, self._derive = stage, derive
+        self.chunk = max(1, min(LARGEST_CHUNK, NUMBERS_AT_ONCE // (len(added.weights) + read_features([]).shape[1])))
 
     def gradients(self, rows: Integers, parameters: Floats) -> Gradients:
         weights, features = self._head_weights(parameters), self._read([self.fingerprints[row] for row in rows])

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -91,6 +92,16 @@ def test_the_work_can_be_broken_off():
     graph = GradientGraph(make_gradient_graph(), 3)
     with pytest.raises(Stopped):
         graph.run(np.ones((9, 3)), np.zeros(9, int), np.eye(3), np.ones(3), checkpoint)
+
+
+def test_it_needs_no_new_thread(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    batch = make_batch(make_tail("lora"), 5)
+    expected = np.hstack(derive("lora", *batch, lanes=4))
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    np.testing.assert_array_equal(np.hstack(derive("lora", *batch, lanes=4)), expected)
 
 
 def test_importing_the_sdk_and_its_commands_does_not_import_torch():

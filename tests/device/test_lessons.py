@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edge_sdk.arrays import softmax
-from edge_sdk.learning.lessons import HeadLesson, TunedLesson
+from edge_sdk.learning.lessons import LARGEST_CHUNK, HeadLesson, TunedLesson
 from edge_sdk.protocol.head import Head
 from edge_sdk.protocol.keys import count_products
 from edge_sdk.protocol.weights import Added, Shape
@@ -12,7 +12,7 @@ from edge_sdk.store.examples import Labelled
 from tests.device.makers import LABELS, WIDTH, Home, make_head, make_plan, read_update
 from tests.device.tail_makers import derive, make_batch, make_tail
 
-BATCH = TunedLesson.chunk
+BATCH = LARGEST_CHUNK
 EXAMPLES = [Labelled(bytes([row]), LABELS[row % len(LABELS)]) for row in range(BATCH)]
 
 
@@ -87,3 +87,9 @@ def test_a_tuned_update_names_its_stage_and_has_one_size_with_or_without_example
         lesson, _ = make_lesson(examples=home.unspent())
         update = read_update(home.teach(make_plan(keys=2), lesson))
     assert (update.stage, len(update.products)) == (2, 2 * count_products(2, lesson.shapes))
+
+
+@pytest.mark.parametrize(("features", "added", "chunk"), [(25_000, 12_000, 24), (3, 1_000_000, 1), (500_000, 3, 2)])
+def test_a_large_model_takes_fewer_examples_at_a_time(features, added, chunk):
+    weights = Added((Shape(added, 1),), np.zeros(added))
+    assert TunedLesson(EXAMPLES, make_head(), reader(np.zeros((1, features))), 0, weights, derive).chunk == chunk

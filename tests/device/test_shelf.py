@@ -60,7 +60,7 @@ def shelf(tmp_path, source):
 
 def stored(folder):
     """The files and parts, without the notes of their trials."""
-    return {path.name.removesuffix(".encoder") for path in folder.glob("[!.]*")}
+    return {path.name.partition(".encoder")[0] for path in folder.glob("[!.]*")}
 
 
 def test_files_are_fetched_once_and_an_encoder_is_loaded_once(shelf, source):

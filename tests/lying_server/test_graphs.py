@@ -8,6 +8,7 @@ from onnx.helper import make_node
 from edge_sdk.protocol.weights import Shape
 from tests.device.greedy_graphs import MIB, allow, large_graph, slow_graph
 from tests.device.makers import make_gradient_graph, make_graph, make_tail_graph
+from tests.device.test_empty_values import FROM_NOTHING, graph_with
 from tests.lying_server.scene import (
     HONEST,
     NAN_FOR_TARGET,
@@ -117,6 +118,7 @@ BAD_MODELS = {
     "external data": (model(reading("../secrets.json")), "data outside its file"),
     "a custom operator": (model(encoder(make_node("Gelu", ["mean"], ["embedding"], domain="com.microsoft"))), "Gelu"),
     "state between runs": (model(encoder(make_node("RandomNormalLike", ["mean"], ["embedding"]))), "RandomNormalLike"),
+    "memory from the run before": (model(graph_with(*FROM_NOTHING["Conv"]).SerializeToString()), "Conv an empty input"),
     "a crash on one picture": (model(encoder(*STEERED)), "uses Cast in a way"),
 }
 
