@@ -6,6 +6,7 @@ import sqlite3
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.inference.encoder import Encoder
@@ -32,10 +33,11 @@ class EmbeddingCache:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._connection = sqlite3.connect(folder / "embeddings.db", 60, isolation_level=None)
-        self._connection.executescript(
-            """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-            CREATE TABLE IF NOT EXISTS embeddings_1 (name BLOB PRIMARY KEY, vector BLOB NOT NULL)"""
-        )
+        with FileLock(folder / "embeddings.lock"):  # SQLite does not wait its turn to change a journal's mode
+            self._connection.executescript(
+                """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+                CREATE TABLE IF NOT EXISTS embeddings_1 (name BLOB PRIMARY KEY, vector BLOB NOT NULL)"""
+            )
 
     def load(self, graph: bytes) -> Encoder:
         return CachedEncoder(graph, self._connection)
