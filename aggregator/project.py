@@ -93,7 +93,7 @@ def create_project(
     folder: Path, settings: Settings, install_model: Callable[[Session, ProjectRow, Files], None]
 ) -> Project:
     check_vacant(folder, settings.database)
-    secrets, state = ServerSecrets(os.urandom(32)), ProjectRow(id=os.urandom(8).hex(), ingest_secret=os.urandom(16))
+    secrets, state = ServerSecrets(os.urandom(32)), ProjectRow(id=os.urandom(8).hex())
     renew_keys(state, Signer(secrets.root_key), time.time(), authority_too=True)
     with closing(create_database(folder, settings)) as database, database.transaction() as session:
         write_durably(folder / SECRETS_FILE, msgspec.json.encode(secrets), secret=True)

@@ -75,6 +75,9 @@ def backup(folder: Path, file: Path) -> None:
 def restore(file: Path, folder: Path, database: str) -> None:
     """Make the project of a backup again, in a new folder."""
     from aggregator.operations.backup import restore
+    from aggregator.project import SECRETS_FILE
 
     made_at = restore(file, folder, time.time(), database).made_at
     click.echo(f"Restored {folder} as it was at {utc_time(made_at)}. Repeat any `keyhole revoke` since then.")
+    if not (folder / SECRETS_FILE).exists():
+        click.echo(f"It has no root key. Put {SECRETS_FILE} there and run `keyhole rotate --authority` before serving.")

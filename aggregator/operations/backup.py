@@ -122,11 +122,14 @@ def _check_files(session: Session, files: Files, path: Path) -> None:
 
 
 def _start_new_epoch(session: Session, folder: Path, settings: Settings, now: float) -> None:
-    """Devices have seen numbers and keys that the backup has not. The clock outruns them, even on a second restore."""
+    """Devices have seen numbers and keys that the backup has not. The clock outruns them, even on a second restore.
+
+    The backup's keys may since have been stolen and replaced, so the root key vouches for none of them again.
+    """
     state = queries.project_row(session)
     state.epoch = max(state.epoch + 1, int(now))
     if (folder / SECRETS_FILE).exists():
-        renew_keys(state, Signer(read_json(folder / SECRETS_FILE, ServerSecrets).root_key), now, authority_too=False)
+        renew_keys(state, Signer(read_json(folder / SECRETS_FILE, ServerSecrets).root_key), now, authority_too=True)
     abandon_plan(session, state)
     Releasing(session, Files(folder / FILES), settings, now).sign_again()
     session.flush()

@@ -76,8 +76,7 @@ class Coordinator:
         """A small head goes with them: asking for it would cost a device more than its update does."""
         topics, row = self._project.topics, queries.latest_plan(session)
         payloads = {topics.keyring: state.keyring}
-        if len(state.head) <= LARGEST_SENT_HEAD:
-            payloads[topics.head] = state.head
+        payloads[topics.head] = state.head if len(state.head) <= LARGEST_SENT_HEAD else b""
         payloads[topics.release] = queries.current_release(session).payload
         if row and (not row.closed or row.number == state.withdrawn_plan):
             payloads[topics.plan] = b"" if row.closed else row.payload
@@ -97,7 +96,7 @@ class Coordinator:
                 return Tick([], None)
             if senders < fewest:
                 row.deadline = now + self._settings.round_seconds  # it does not count
-                self.announce_again()
+                self._announced = [each for each in self._announced if each.topic != self._project.topics.plan]
                 return Tick([], None)
             closed = self._close(session, state, row, senders, now)
         self._open_next(session, state, connected, now)

@@ -3,6 +3,7 @@
 import secrets
 
 from sqlalchemy import delete, or_, select
+from sqlalchemy.orm import aliased
 
 from aggregator.project import Project
 from aggregator.rounds.enrolment import clean_note
@@ -26,7 +27,7 @@ def new_session(project: Project, login: TokenRow, now: float) -> str:
 def find_token(project: Project, text: str, now: float, *, session_only: bool = False) -> TokenRow | None:
     query = select(TokenRow).where(
         TokenRow.hash == digest(text.strip().encode(errors="replace")),
-        TokenRow.parent.is_not(None) if session_only else TokenRow.parent.is_(None),
+        TokenRow.parent.in_(select(aliased(TokenRow).id)) if session_only else TokenRow.parent.is_(None),
         or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > now),
     )
     with project.reading() as session:

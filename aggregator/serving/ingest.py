@@ -27,6 +27,7 @@ class Ingest:
 
     def advance(self) -> None:
         """Wait a moment for messages, and answer them."""
+        self.link.listen_to(self.access.topics())  # a rotation renames the shared subscription
         if packets := self.link.inbox.take(WAIT_SECONDS, BATCH):
             self.link.send(self.intake.receive(packets, time.time()))
 

@@ -48,6 +48,12 @@ class MqttLink:
     def is_connected(self) -> bool:
         return self._client is not None
 
+    def listen_to(self, topics: Sequence[str]) -> None:
+        """If they are others than before, it connects again."""
+        if topics != self._topics:
+            self._topics = topics
+            self._dropped.set()
+
     def receive(self, wait: float, most: int = 500) -> list[Packet]:
         packets = self.inbox.take(wait, most)
         if self._connected.is_set():

@@ -18,6 +18,7 @@ from edge_sdk.protocol.signing import Signer, digest, short_id
 from edge_sdk.store.database import Database
 
 KEPT_UPDATES = 1000
+HIGHEST_FOLLOWED = 1 << 52  # half of a counter's range, so that no receipt can use it up
 
 
 class Progress(NamedTuple):
@@ -129,10 +130,11 @@ class Outbox:
             awaited = connection.execute(
                 "UPDATE outbox SET verdict = ? WHERE hash = ? AND verdict IS NULL", (receipt.verdict, receipt.message)
             ).rowcount
-            connection.execute("UPDATE progress SET check_in = ?1 WHERE check_in < ?1", (receipt.check_in,))
+            counter, check_in = min(receipt.counter, HIGHEST_FOLLOWED), min(receipt.check_in, HIGHEST_FOLLOWED)
+            connection.execute("UPDATE progress SET check_in = ?1 WHERE check_in < ?1", (check_in,))
             cloned = bool(awaited) and receipt.verdict == "conflict"
             restored = cloned or receipt.counter > read_progress(self._database).counter
             if restored:
                 ledger.retire_all(connection, self.budget)
-                connection.execute("UPDATE progress SET counter = max(counter, ?)", (receipt.counter,))
+                connection.execute("UPDATE progress SET counter = max(counter, ?)", (counter,))
         return restored

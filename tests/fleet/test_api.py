@@ -105,6 +105,8 @@ def test_a_session_ends_by_time_by_logout_and_with_its_token(project, token):
         303,
         401,
     )
+    raced = new_session(project, login, time.time())
+    assert find_token(project, raced, time.time(), session_only=True) is None
     assert not any(token.encode() in path.read_bytes() for path in project.folder.glob("keyhole.db*"))
 
 

@@ -10,6 +10,7 @@ from aggregator.operations.access import rotate
 from aggregator.operations.backup import backup
 from aggregator.project import Project
 from aggregator.rounds.enrolment import new_invite
+from aggregator.store.queries import project_row
 from edge_sdk import Device
 from tests.live.commands import device_command, device_status, error_line, server_command, server_status, serving
 from tests.server.fleets import idle, run_rounds, served_accuracy, status
@@ -73,6 +74,20 @@ def test_a_device_that_joined_after_the_backup_joins_again_and_keeps_its_cap(mak
         with Device.open(home):
             wait_until(lambda: server_status(restored)["connected"] == 1)
     assert device_status(home)["epsilon"] == 2
+
+
+def test_a_restore_trusts_none_of_the_backups_keys_or_says_that_it_cannot_replace_them(make_project, tmp_path):
+    def keys(folder):
+        with closing(Project(folder)) as project, project.reading() as session:
+            state = project_row(session)
+            return {state.signing_key, state.authority, state.ingest_secret}
+
+    backup(project := make_project(), tmp_path / "whole.zip", 0)
+    assert "no root key" not in server_command("restore", tmp_path / "whole.zip", tmp_path / "whole").stdout
+    assert not keys(project.folder) & keys(tmp_path / "whole")
+    (project.folder / "secrets.json").unlink()
+    backup(project, tmp_path / "keyless.zip", 0)
+    assert "rotate --authority" in server_command("restore", tmp_path / "keyless.zip", tmp_path / "keyless").stdout
 
 
 def rewritten(file, change):

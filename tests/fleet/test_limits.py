@@ -102,13 +102,15 @@ def test_a_request_that_never_ends_is_cut_off(make_project, monkeypatch, sent):
         assert slow.makefile("rb").read()[:12] in (b"", b"HTTP/1.1 408")
 
 
-def test_one_address_cannot_hold_every_connection(make_project, monkeypatch, stack):
+@pytest.mark.parametrize("broker", ["auto", "mosquitto"], ids=["plain", "before a TLS handshake"])
+def test_one_address_cannot_hold_every_connection(make_project, monkeypatch, stack, broker):
+    program("mosquitto")
     monkeypatch.setattr(http, "MOST_OF_AN_ADDRESS", 2)
-    stack.enter_context(serving(project := make_project()))
+    stack.enter_context(serving(project := make_project(broker=broker)))
     address = "127.0.0.1", project.settings.port
     held = [stack.enter_context(socket.create_connection(address, 10, ("127.0.0.2", 0))) for _ in range(3)]
     assert held[-1].recv(1) == b""
-    assert ask(project, "GET", "/healthz").status == 200
+    assert [ask(project, "GET", "/healthz").status for _ in range(2)] == [200, 200]
     assert sender_of("2001:db8::1") == sender_of("2001:db8::2%eth0") != sender_of("2001:db8:1::1")
 
 

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -15,10 +16,12 @@ from sqlalchemy import select
 
 from aggregator import cli
 from aggregator.operations import listings
+from aggregator.operations.access import rotate
 from aggregator.operations.backup import backup, restore
 from aggregator.project import Project
 from aggregator.rounds.coordinator import Coordinator
 from aggregator.security.tokens import new_token
+from aggregator.serving.ingest import Ingest
 from aggregator.store.database import Database
 from aggregator.store.tables import Base, UpdateRow
 from edge_sdk.protocol.signing import digest
@@ -33,7 +36,7 @@ from tests.waiting import wait_until
 def on_postgres(postgres, tmp_path, stack):
     def move(project):
         backup(project, tmp_path / "moved.zip", 0)
-        restore(tmp_path / "moved.zip", tmp_path / "moved", 0, postgres.new_database())
+        restore(tmp_path / "moved.zip", tmp_path / "moved", time.time(), postgres.new_database())
         return stack.enter_context(closing(Project(tmp_path / "moved")))
 
     return move
@@ -95,6 +98,22 @@ def test_a_round_outlasts_the_death_of_one_of_two_workers(make_project, on_postg
     assert (sorted(stored), closed.senders >= 19) == (sorted(map(digest, updates)), True)
     survivor.terminate()
     assert json.loads(survivor.stderr.readlines()[-1])["outcomes"]["accepted"] >= 5
+
+
+def test_a_rotation_moves_a_worker_to_a_new_shared_subscription(make_project, on_postgres, stack):
+    program("mosquitto")
+    project = on_postgres(make_project(broker="mosquitto"))
+    stack.enter_context(serving(project))
+    worker = stack.enter_context(closing(Ingest(project, same_machine=True)))
+    wait_until(lambda: worker.link.is_connected)
+    before = worker.access.topics()
+    rotate(project, time.time())
+    wait_until(lambda: worker.advance() or worker.link.connections == 2)
+    assert not set(before) & set(worker.access.topics())
+    worker.close()
+    device = stack.enter_context(closing(Puppet(project)))
+    assert device.connect()
+    assert device.check_in()
 
 
 def test_the_server_outlasts_its_database_and_acknowledges_nothing_meanwhile(

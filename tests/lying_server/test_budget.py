@@ -128,3 +128,9 @@ def test_a_server_that_refuses_an_update_or_says_it_saw_none_refunds_nothing(sce
     assert scene.ask(plan(2, round=1)) is None
     assert scene.ask(plan(3, model=model(NAN_FOR_TARGET))).counter == 2
     assert scene.costs == [pytest.approx(2 / 5**2)]
+
+
+def test_no_receipt_uses_up_a_devices_counters(scene):
+    scene.send(make_receipt(message=bytes(32), counter=2**53 - 1, check_in=2**53 - 1))
+    scene.participant.connected()
+    assert scene.ask(plan()).counter == 2**52 + 1
