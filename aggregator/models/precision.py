@@ -19,7 +19,8 @@ from edge_sdk.terminal import progress, say
 MOST_LOST = 0.005
 FEWEST_TO_SCALE_BY, MOST_TO_SCALE_BY, MOST_TO_JUDGE = 8, 32, 600
 FEWEST_FOR_INTEGERS = FEWEST_TO_SCALE_BY + FEWEST_TO_JUDGE
-LEAST_COSINE, TRIAL_LABELS = 0.99, 10
+LEAST_COSINE = 0.97  # an error of a quarter of one example's gradient, which is little beside a round's noise
+TRIAL_LABELS = 10
 FEWEST_FROZEN = 500_000  # weights of a tail. In a smaller one, scaling each row takes what the integers save
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from sklearn.datasets import load_sample_image
 
 from aggregator.decoding.fleet import Fleet
 from aggregator.initialise import initialise
@@ -21,15 +22,15 @@ from aggregator.settings import Settings
 from aggregator.simulation.world import STEPS_PER_ROUND, World
 from edge_sdk.arrays import Floats, Integers, Pixels, softmax, unit_rows
 from edge_sdk.capture.folders import Photo
-from edge_sdk.capture.pictures import to_picture
+from edge_sdk.capture.pictures import model_input, to_picture
 from edge_sdk.inference.shelf import Shelf
 from edge_sdk.privacy.budget import Budget
 from edge_sdk.protocol.messages import Model
 from edge_sdk.terminal import progress
 from tools.bench.environments import environment
-from tools.endurance.project import LABELS, make_frame
 
 OPACUS = "opacus==1.6.0"
+LABELS = ("china", "flower")  # the photos that come with scikit-learn
 SIZE, PHOTOS, PUBLIC_PHOTOS, TURNS = 112, 64, 160, 3
 SETTINGS = Settings(size=SIZE, tune="lora", rank=4, ladder="none", pretrain=False, min_devices=1, min_examples=0)
 MOST_ERROR = 1e-3  # of an example's gradient, in floats
@@ -71,11 +72,19 @@ def measure(work: Path) -> dict[str, Any]:
     return {"ratios": {"dp_step_vs_opacus": details["ratio"]}, "details": details}
 
 
+def make_photo(seed: int) -> tuple[Pixels, str]:
+    """A part of a real photo. Drawn shapes are so alike that their projection magnifies rounding, unlike any camera's."""
+    label, random = LABELS[seed % len(LABELS)], np.random.default_rng(seed)
+    photo, side = load_sample_image(f"{label}.jpg"), random.integers(SIZE // 2, 3 * SIZE)
+    top, left = random.integers(np.array(photo.shape[:2]) - side)
+    return model_input(to_picture(photo, (left, top, left + side, top + side)), SIZE), label
+
+
 def make_project(folder: Path, settings: Settings = SETTINGS) -> None:
     public = []
     for seed in range(PUBLIC_PHOTOS):
         public.append(Photo(folder.with_name(f"{seed}.png"), None))
-        to_picture(make_frame(PHOTOS + seed, SIZE, SIZE, clear=True)[0]).save(public[-1].path)
+        to_picture(make_photo(PHOTOS + seed)[0]).save(public[-1].path)
     initialise(folder, settings, Photos(LABELS, public, [])).close()
 
 
@@ -102,7 +111,7 @@ def compare(projects: Path, python: Path, folder: Path) -> dict[str, float]:
 
 def keyholes_campaign(folder: Path, compared_at: Weights | None = None) -> tuple[Job, Outcome, float]:
     """Timed from the first photo until the server closes the last round. Both sides start with the model loaded."""
-    frames, labels = zip(*(make_frame(seed, SIZE, SIZE, clear=True) for seed in range(PHOTOS)), strict=True)
+    frames, labels = zip(*(make_photo(seed) for seed in range(PHOTOS)), strict=True)
     with closing(Project(folder)) as project, closing(World(project, folder, seed=0)) as world:
         home, first = world.join(Budget(SETTINGS.epsilon, SETTINGS.delta)), project.release().model
         tail = first.current.tail

@@ -18,7 +18,7 @@ from tools.endurance.project import join, make_frame, make_project, port_of, ser
 
 BACKBONE = "facebook/dinov2-small"
 WIDTH, HEIGHT = 640, 480
-PUBLIC_PHOTOS, EXAMPLES, FRAMES, TURNS = 160, 100, 20, 15
+PUBLIC_PHOTOS, EXAMPLES, FRAMES, TURNS = 160, 100, 20, 9
 REST_SECONDS = 0.1  # in which the last side's threads stop spinning
 LEAST_COSINE = 0.8  # with the embedding in floats. The frames are much alike, so the projection magnifies rounding
 

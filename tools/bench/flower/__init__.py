@@ -13,7 +13,7 @@ from tools.bench.flower.ours import Keyhole
 from tools.bench.flower.programs import Campaign, idle_memory
 from tools.bench.flower.theirs import VERSION, Flower
 
-ROUNDS = 20
+ROUNDS = 10  # one of Flower's can take half a minute
 
 
 def measure(work: Path) -> dict[str, Any]:
