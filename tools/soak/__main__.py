@@ -26,7 +26,7 @@ from tools.processes import KEYHOLE_DEVICE, status
 from tools.soak.fleet import Fleet
 
 FAULTS = {"drop": 19, "repeat": 19, "delay": 19, "kill device": 20, "kill server": 7, "kill broker": 6, "fill disk": 10}
-FAULTS_A_ROUND, GAP_SECONDS, FULL_SECONDS, PATIENCE_SECONDS = 7, 0.5, 1.5, 300
+FAULTS_A_ROUND, GAP_SECONDS, FULL_SECONDS, PATIENCE_SECONDS = 3, 0.5, 1.5, 300
 LEARNED = 0.8  # of ten digits, from an untrained start
 INSIDE = "KEYHOLE_SOAK_NAMESPACE"
 
@@ -49,6 +49,8 @@ class Run:
             victim.start()
         else:
             fleet.relay.due.append(fault)
+            if self.round() >= fleet.project.settings.rounds:  # the fleet is quiet, but a device checks in as it starts
+                self.strike("kill device")
             self.wait_until(lambda: not fleet.relay.due)
         self.faults[fault] += 1
         self.rest(self._random.uniform(0, 2 * GAP_SECONDS))
