@@ -73,7 +73,7 @@ def measure(work: Path) -> dict[str, Any]:
 
 
 def make_photo(seed: int) -> tuple[Pixels, str]:
-    """A part of a real photo. Drawn shapes are so alike that their projection magnifies rounding, unlike any camera's."""
+    """A part of a real photo. Drawn shapes are so alike that their projection magnifies rounding."""
     label, random = LABELS[seed % len(LABELS)], np.random.default_rng(seed)
     photo, side = load_sample_image(f"{label}.jpg"), random.integers(SIZE // 2, 3 * SIZE)
     top, left = random.integers(np.array(photo.shape[:2]) - side)
