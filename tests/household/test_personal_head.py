@@ -128,7 +128,7 @@ def test_it_changes_no_byte_of_an_update(tmp_path, open_household):
         parts, guessed = household.parts, teach(household)
         outbox = Outbox(parts.database, DEVICE, PROJECT, parts.settings.budget, random.Random(0).randbytes)
         plan = make_plan(model=parts.releases.served.release.model, keys=3, noise=1.0)
-        return guessed, Answering(parts.examples, outbox, parts.shelf, None, lambda: None).answer(plan, HOLDER)
+        return guessed, Answering(parts.examples, outbox, parts.shelf, lambda: None).answer(plan, HOLDER)
 
     def past_the_personal_head(household, name="blue"):
         household.parts.examples.add(to_picture(RED), name, 0, {})
