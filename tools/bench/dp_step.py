@@ -69,7 +69,7 @@ def measure(work: Path) -> dict[str, Any]:
         make_project(projects / "floats", replace(SETTINGS, precision="float"))
         turns = [compare(projects, python, Path(scratch) / str(turn)) for turn in progress(range(TURNS), "Campaigns")]
     details = {name: float(np.median([turn[name] for turn in turns])) for name in turns[0]}
-    return {"ratios": {"dp_step_vs_opacus": details["ratio"]}, "details": details}
+    return {"ratios": {"dp_step_vs_opacus": details["ratio"]}, "details": details | {"turns": turns}}
 
 
 def make_photo(seed: int) -> tuple[Pixels, str]:
