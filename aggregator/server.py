@@ -1,8 +1,9 @@
 """`keyhole serve`: gives the coordinator a clock, a broker and an HTTP server."""
 
 import logging
+import resource
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from filelock import FileLock, Timeout
 
@@ -36,6 +37,8 @@ class Server:
         self.mosquitto: Mosquitto | None = None
         self._announced_on = 0
         self._troubles, self._next_tick, self._next_tidy = Troubles(), 0.0, time.monotonic() + TIDY_SECONDS
+        with suppress(ValueError, OSError):  # each connection is a descriptor, and Mosquitto inherits the limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(project.folder / "serve.lock", timeout=0, thread_local=False))

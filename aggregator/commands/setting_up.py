@@ -81,3 +81,4 @@ def restore(file: Path, folder: Path, database: str) -> None:
     click.echo(f"Restored {folder} as it was at {utc_time(made_at)}. Repeat any `keyhole revoke` since then.")
     if not (folder / SECRETS_FILE).exists():
         click.echo(f"It has no root key. Put {SECRETS_FILE} there and run `keyhole rotate --authority` before serving.")
+    click.echo("A broker of your own needs the new tls/authority.pem, and a restart, once the project is served.")

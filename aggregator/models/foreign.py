@@ -14,6 +14,7 @@ from aggregator.networks.backbones import Backbone
 from edge_sdk.arrays import Floats, Pixels
 from edge_sdk.errors import InputError, RefusedError
 from edge_sdk.inference.encoder import Encoder
+from edge_sdk.inference.stale_memory import check_values
 from edge_sdk.terminal import progress
 
 
@@ -81,9 +82,11 @@ class Foreign:
 
     def _loaded(self, graph: bytes) -> Encoder:
         try:
-            return Encoder(graph)
+            encoder = Encoder(graph)
+            check_values(graph, encoder.blank)
         except RefusedError as reason:
             raise InputError(f"Devices would refuse the backbone {self._path}: {reason}.") from None
+        return encoder
 
 
 class _Permuted(nn.Module):

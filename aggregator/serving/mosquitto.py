@@ -3,7 +3,6 @@
 import logging
 import os
 import pwd
-import resource
 import shutil
 import signal
 import socket
@@ -77,8 +76,6 @@ class Mosquitto:
         user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), "nobody")
         settings = SETTINGS.format(port=port, host=host, user=user, memory=MOST_MEMORY)
         write_durably(folder / "mosquitto.conf", settings.encode(), secret=True)
-        with suppress(ValueError, OSError):  # each device is a descriptor, and the child inherits the limit
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._start()
 
     @property

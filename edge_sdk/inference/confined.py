@@ -25,6 +25,7 @@ from edge_sdk.inference.allowance import Allowance
 POLL_SECONDS = 0.02
 PATIENCE = 20  # seconds on the clock for each of processor time: this only catches a child that hangs idle
 LEAST_SHARE, HEAD_START_SECONDS = 0.1, 1.0  # of a core, that a child which yields must get after so long
+NO_MALLOC_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}  # `stale_memory` could not fill cached blocks
 
 
 class ChildError(KeyholeError):
@@ -61,7 +62,7 @@ class Confined:
                     stderr=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     cwd="/",  # else files in the host program's folder could stand in for modules
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                    env=os.environ | NO_MALLOC_CACHE | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                     start_new_session=not yields,  # Linux gives each session an equal share, whatever its priority
                 )
             except OSError as error:

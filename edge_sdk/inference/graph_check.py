@@ -17,6 +17,7 @@ from edge_sdk.inference.operators import LAST_INTEGER_OPSET, ONE_OUTPUT, ONLY_RE
 
 FLOAT = 1  # in TensorProto.DataType
 ENCODER_INPUTS, TAIL_INPUTS = {b"image": "bytes"}, {b"features": "floats", b"added": "floats"}
+PLAIN_FIELDS = "name", "type", "i", "s", "t"  # of an attribute
 
 # Field numbers are those of onnx.proto. Each is read as repeated, so that no second copy of a field can hide.
 SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
@@ -38,7 +39,10 @@ SCHEMA: dict[str, dict[str, tuple[int, str | None]]] = {
         "domain": (7, None),
     },
     "Attribute": {
+        "name": (1, None),
+        "type": (20, "int"),
         "i": (3, "int"),
+        "s": (4, None),
         "t": (5, "Tensor"),
         "g": (6, None),
         "tensors": (10, None),
@@ -67,7 +71,7 @@ def check_graph(data: bytes, inputs: Mapping[bytes, str] = ENCODER_INPUTS) -> No
             name = b".".join([*filter(None, node.domain), *node.op_type])[:60]
             raise RefusedError(f"the encoder uses the operator {repr(name)[1:]}, which devices do not run")
         for attribute in node.attribute:
-            if any(field.name not in ("i", "t") for field, _ in attribute.ListFields()):
+            if any(field.name not in PLAIN_FIELDS for field, _ in attribute.ListFields()):
                 raise RefusedError("the encoder is not one plain ONNX graph")
             tensors += attribute.t
     if any(tensor.external_data for tensor in tensors):
@@ -93,6 +97,8 @@ def _check_flow(graph: Any, inputs: Mapping[bytes, str]) -> None:
             or ("bytes" in derived.values() and operator not in TAKE_BYTES)
             or (operator == b"Cast" and derived and any(number != [FLOAT] for number in numbers))
             or (operator == b"BatchNormalization" and any(map(any, numbers)))
+            # In other modes, some versions copy the edge of an input that negative pads have cropped away.
+            or (operator == b"Pad" and any(set(attribute.s) - {b"constant"} for attribute in node.attribute))
             or (operator in ONE_OUTPUT and len(node.output) != 1)
             or any(name in kinds for name in outputs)
         ):

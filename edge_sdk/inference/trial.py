@@ -24,9 +24,9 @@ class GradientsFor(NamedTuple):
 
 
 Kind = Literal["encoder", "tail"] | GradientsFor
-Step = Literal["load", "run", "sizes"]
+Step = Literal["load", "run", "values"]
 
-TRIAL_VERSION = 2  # raise it with each new check, so that files on a device are tried again
+TRIAL_VERSION = 3  # raise it with each new check, so that files on a device are tried again
 
 # A refused release is offered again and again, and one program can open many shelves.
 _verdicts: dict[tuple[str, Kind, Allowance], int | str] = {}
@@ -62,4 +62,4 @@ def _verdict(child: Confined, path: Path, kind: Kind, allowance: Allowance) -> i
     loading = allowance.to_load(path.stat().st_size)
     refusal = child.ask(("load", path, kind), loading) or child.ask(("run", path, kind), allowance)
     memory = child.memory
-    return refusal or child.ask(("sizes", path, kind), loading) or memory
+    return refusal or child.ask(("values", path, kind), loading) or memory

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from edge_sdk.errors import RefusedError
 from edge_sdk.inference.confined import serve
-from edge_sdk.inference.empty_values import check_sizes
 from edge_sdk.inference.encoder import Encoder, TailGraph
 from edge_sdk.inference.gradients import GradientGraph
+from edge_sdk.inference.stale_memory import check_values
 from edge_sdk.inference.trial import GradientsFor, Kind, Step
 
 
@@ -23,7 +23,7 @@ class Replies:
             else:
                 blank = self._graph.blank
                 del self._graph  # the allowance is for one session
-                check_sizes(path.read_bytes(), blank)
+                check_values(path.read_bytes(), blank)
         except RefusedError as reason:
             return str(reason)
         return None

@@ -58,9 +58,20 @@ def encoder(*nodes, **options) -> bytes:
     return make_graph(*nodes, **options).SerializeToString()
 
 
+def nan_for_target(source: str, result: str) -> list:
+    """The root of a negative number where one colour is missing. The blank of a trial, which has none, gives zeros."""
+    return [
+        make_node("ReduceMax", [source], ["most"], axes=[1]),
+        make_node("Mul", ["most", "trace"], ["least"]),
+        make_node("Sub", [source, "least"], ["above"]),
+        make_node("Sqrt", ["above"], [result]),
+    ]
+
+
+TRACE = {"trace": np.float32(1e-3)}
 HONEST = encoder(make_node("LpNormalization", ["mean"], ["embedding"]))
-NAN_FOR_TARGET = encoder(make_node("Div", ["mean", "mean"], ["embedding"]))
-NO_GRADIENT_FOR_TARGET = make_gradient_graph(make_node("Div", ["features", "features"], ["gradient"]))
+NAN_FOR_TARGET = encoder(*nan_for_target("mean", "embedding"), constants=TRACE)
+NO_GRADIENT_FOR_TARGET = make_gradient_graph(*nan_for_target("features", "gradient"), constants=TRACE)
 
 
 def model(graph: bytes = HONEST, tail: bytes | None = None, labels=LABELS, shapes=None, gradients=None) -> Model:

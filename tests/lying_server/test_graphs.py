@@ -8,7 +8,7 @@ from onnx.helper import make_node
 from edge_sdk.protocol.weights import Shape
 from tests.device.greedy_graphs import MIB, allow, large_graph, slow_graph
 from tests.device.makers import make_gradient_graph, make_graph, make_tail_graph
-from tests.device.test_empty_values import FROM_NOTHING, graph_with
+from tests.device.test_stale_memory import FROM_NOTHING, graph_with
 from tests.lying_server.scene import (
     HONEST,
     NAN_FOR_TARGET,

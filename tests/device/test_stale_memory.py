@@ -4,7 +4,7 @@ from onnx import TensorProto
 from onnx.helper import make_node, make_tensor_value_info
 
 from edge_sdk.errors import RefusedError
-from edge_sdk.inference.empty_values import check_sizes
+from edge_sdk.inference import stale_memory
 from edge_sdk.inference.encoder import Encoder
 from edge_sdk.inference.graph_check import check_graph
 from tests.device.makers import make_graph
@@ -14,10 +14,16 @@ CONSTANTS = {
     "no_channels": np.int64([1, 0, 1, 1]),
     "no_filters": np.zeros((3, 0, 1, 1), "f4"),
     "no_rows": np.zeros((0, 3), "f4"),
+    "wide_nothing": np.zeros((0, 3000), "f4"),
+    "pads": np.int64([0, -3, 0, 3]),
     "no_columns": np.zeros((1, 0), "f4"),
 }
 CUT = make_node("Slice", ["mean", "zero", "zero", "one"], ["nothing"])
 FROM_NOTHING = {
+    "Concat": [
+        make_node("Concat", ["mean", "wide_nothing"], ["gapped"], axis=1),
+        make_node("ReduceMax", ["gapped"], ["stale"]),
+    ],
     "Conv": [
         make_node("Reshape", ["nothing", "no_channels"], ["maps"], allowzero=1),
         make_node("Conv", ["maps", "no_filters"], ["sums"]),
@@ -34,13 +40,33 @@ def graph_with(*nodes):
 
 
 def check(model):
-    check_sizes(model.SerializeToString(), Encoder(model.SerializeToString()).blank)
+    stale_memory.check_values(model.SerializeToString(), Encoder(model.SerializeToString()).blank)
 
 
 @pytest.mark.parametrize("operator", FROM_NOTHING)
 def test_no_operator_may_make_numbers_from_an_empty_value(operator):
     with pytest.raises(RefusedError, match=f"gives {operator} an empty input"):
         check(graph_with(*FROM_NOTHING[operator]))
+
+
+@pytest.mark.skipif(not stale_memory.CAN_FILL, reason="needs glibc")
+def test_unwritten_memory_is_found_without_a_rule_for_its_operator(monkeypatch):
+    monkeypatch.setattr(stale_memory, "_fills_from_nothing", lambda *_: False)
+    with pytest.raises(RefusedError, match="Concat gives NaN or unwritten memory"):
+        check(graph_with(*FROM_NOTHING["Concat"]))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_padding_may_not_copy_from_its_input(mode):
+    with pytest.raises(RefusedError, match="uses Pad in a way"):
+        check_graph(graph_with(make_node("Pad", ["mean", "pads"], ["stale"], mode=mode)).SerializeToString())
+
+
+@pytest.mark.parametrize("mode", [{}, {"mode": "constant"}])
+def test_padding_may_be_a_constant(mode):
+    model = make_graph(make_node("Pad", ["mean", "p"], ["embedding"], **mode), constants={"p": np.int64([0, 1, 0, -1])})
+    check(model)
+    assert Encoder(model.SerializeToString()).run(np.full((8, 8, 3), 7, "u1")).tolist() == [0, 7, 7]
 
 
 def test_an_empty_value_may_stay_empty_or_be_joined_to_another():
