@@ -25,7 +25,7 @@ from edge_sdk.inference.allowance import Allowance
 POLL_SECONDS = 0.02
 PATIENCE = 20  # seconds on the clock for each of processor time: this only catches a child that hangs idle
 LEAST_SHARE, HEAD_START_SECONDS = 0.1, 1.0  # of a core, that a child which yields must get after so long
-NO_MALLOC_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}  # `stale_memory` could not fill cached blocks
+NO_MALLOC_CACHE = "glibc.malloc.tcache_count=0"  # `stale_memory` could not fill cached blocks
 
 
 class ChildError(KeyholeError):
@@ -62,7 +62,7 @@ class Confined:
                     stderr=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     cwd="/",  # else files in the host program's folder could stand in for modules
-                    env=os.environ | NO_MALLOC_CACHE | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                    env=_environment(),
                     start_new_session=not yields,  # Linux gives each session an equal share, whatever its priority
                 )
             except OSError as error:
@@ -131,6 +131,13 @@ class Confined:
     def _seconds_used(self) -> float:
         after_name = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
         return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")  # utime and stime
+
+
+def _environment() -> dict[str, str]:
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "GLIBC_TUNABLES": ":".join(filter(None, [os.environ.get("GLIBC_TUNABLES"), NO_MALLOC_CACHE])),
+    }
 
 
 def serve(reply_to: Callable[[Any], object], cores: Callable[[], int] = lambda: 1) -> None:

@@ -97,12 +97,13 @@ def _check_flow(graph: Any, inputs: Mapping[bytes, str]) -> None:
             or ("bytes" in derived.values() and operator not in TAKE_BYTES)
             or (operator == b"Cast" and derived and any(number != [FLOAT] for number in numbers))
             or (operator == b"BatchNormalization" and any(map(any, numbers)))
-            # In other modes, some versions copy the edge of an input that negative pads have cropped away.
-            or (operator == b"Pad" and any(set(attribute.s) - {b"constant"} for attribute in node.attribute))
             or (operator in ONE_OUTPUT and len(node.output) != 1)
             or any(name in kinds for name in outputs)
         ):
             raise _misuse(operator)
+        # In other modes, some versions copy the edge of an input that negative pads have cropped away.
+        if operator == b"Pad" and any(set(attribute.s) - {b"constant"} for attribute in node.attribute):
+            raise RefusedError("the encoder pads with something other than a constant, which devices do not run")
         if not derived or operator == b"Shape":
             kinds.update(dict.fromkeys(outputs, "fixed"))
         else:

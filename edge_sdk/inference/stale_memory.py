@@ -1,7 +1,7 @@
 """Refusing a graph in which a kernel may hand back what memory held before.
 
 That would carry one example into the next one's run. The known cases come from empty values, and a size can be
-computed, so only a run shows them. For unknown ones, that run gets memory that is full of NaNs.
+computed, so only a run shows them. For unknown ones, it runs twice: on memory full of NaNs, and of zeros.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ from edge_sdk.inference.graph_check import FLOAT, outline
 from edge_sdk.inference.operators import PICTURE_INPUTS
 
 CAN_FILL = platform.libc_ver()[0] == "glibc"
-M_PERTURB, ALL_ONES = -6, 0x100  # malloc fills a block with the inverse of the lowest byte
+M_PERTURB, ALL_ONES, ALL_ZEROS = -6, 0x100, 0x1FF  # malloc fills a block with the inverse of the lowest byte
 INT = 2  # in AttributeProto.AttributeType
 
 
@@ -42,13 +42,14 @@ def check_values(data: bytes, blank: Mapping[str, NDArray[Any]]) -> None:
     """For a graph that has passed `check_graph`, in which no input can choose a size."""
     nodes = [Node(each.op_type[0], [*each.input], [*filter(None, each.output)]) for each in outline(data).graph[0].node]
     gauges = _gauges_for(nodes)
-    data += gauges.graph  # protobuf merges the two. In place, because a second copy counts against the allowance
-    found = _run(data, blank)
-    sizes = {name: int(found[gauge]) for name, gauge in gauges.sizes.items()}
+    data = gauges.graph + data  # protobuf merges the two. Gauges that stand first run at once, so a value can go
+    on_ones, on_zeros = _runs(data, blank)
+    sizes = {name: int(on_ones[gauge]) for name, gauge in gauges.sizes.items()}
     for node in nodes:
         if _fills_from_nothing(node, sizes):
             raise RefusedError(f"the encoder gives {node.operator.decode()} an empty input, which devices do not run")
-        if any(sizes[name] and np.isnan(found[gauges.sums[name]]).any() for name in node.outputs):
+        sums = [gauges.sums[name] for name in node.outputs if sizes[name]]
+        if not all(np.array_equal(on_ones[gauge], on_zeros[gauge]) for gauge in sums):  # a NaN equals nothing
             raise RefusedError(f"the encoder's {node.operator.decode()} gives NaN or unwritten memory on a blank input")
 
 
@@ -78,29 +79,31 @@ def _gauges_for(nodes: list[Node]) -> Gauges:
     return Gauges(model.SerializeToString(), sizes, sums)
 
 
-def _run(data: bytes, blank: Mapping[str, NDArray[Any]]) -> dict[bytes, NDArray[Any]]:
+def _runs(data: bytes, blank: Mapping[str, NDArray[Any]]) -> list[dict[bytes, NDArray[Any]]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # gauges at once, so that a value can go
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # which keeps the file's order
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     options.add_session_config_entry("session.load_model_format", "ONNX")
     with refusing():
         session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
-        with _new_memory_full_of_nans():
-            results = session.run(None, blank)
-    return {output.name.encode(): result for output, result in zip(session.get_outputs(), results, strict=True)}
+        names, runs = [output.name.encode() for output in session.get_outputs()], []
+        for fill in (ALL_ONES, ALL_ZEROS):
+            with _new_memory_full_of(fill):
+                runs.append(dict(zip(names, session.run(None, blank), strict=True)))
+    return runs
 
 
 @contextmanager
-def _new_memory_full_of_nans() -> Iterator[None]:
+def _new_memory_full_of(fill: int) -> Iterator[None]:
     if not CAN_FILL:
         yield
         return
     libc = ctypes.CDLL("libc.so.6")
-    libc.mallopt(M_PERTURB, ALL_ONES)
+    libc.mallopt(M_PERTURB, fill)
     try:
         yield
     finally:

@@ -5,8 +5,11 @@ from onnx.helper import make_node, make_tensor_value_info
 
 from edge_sdk.errors import RefusedError
 from edge_sdk.inference import stale_memory
+from edge_sdk.inference.allowance import Allowance
 from edge_sdk.inference.encoder import Encoder
 from edge_sdk.inference.graph_check import check_graph
+from edge_sdk.inference.trial import try_graph
+from tests.device.greedy_graphs import MIB
 from tests.device.makers import make_graph
 
 CONSTANTS = {
@@ -56,9 +59,40 @@ def test_unwritten_memory_is_found_without_a_rule_for_its_operator(monkeypatch):
         check(graph_with(*FROM_NOTHING["Concat"]))
 
 
+@pytest.mark.skipif(not stale_memory.CAN_FILL, reason="needs glibc")
+@pytest.mark.parametrize("kind", ["float16", "int64", "uint8", "bool"])
+def test_unwritten_memory_is_found_whatever_its_type(monkeypatch, kind):
+    monkeypatch.setattr(stale_memory, "_fills_from_nothing", lambda *_: False)
+    model = make_graph(
+        make_node("Shape", ["mean"], ["shape"]),
+        make_node("Expand", ["unit", "shape"], ["row"]),
+        make_node("Concat", ["row", "wide_nothing"], ["gapped"], axis=1),
+        make_node("Cast", ["gapped"], ["floats"], to=TensorProto.FLOAT),
+        make_node("ReduceMax", ["floats"], ["stale"]),
+        make_node("Add", ["mean", "stale"], ["embedding"]),
+        constants={"unit": np.ones((1, 1), kind), "wide_nothing": np.zeros((0, 3000), kind)},
+    )
+    with pytest.raises(RefusedError, match="Concat gives NaN or unwritten memory"):
+        check(model)
+
+
+def test_the_trial_lets_each_value_go_once_it_is_measured(tmp_path):
+    steps = 200  # of 4 MiB each
+    model = make_graph(
+        make_node("ReduceMax", ["mean"], ["number"]),
+        make_node("Expand", ["number", "shape"], ["step0"]),
+        *(make_node("Neg", [f"step{step}"], [f"step{step + 1}"]) for step in range(steps)),
+        make_node("ReduceMax", [f"step{steps}"], ["largest"]),
+        make_node("Add", ["mean", "largest"], ["embedding"]),
+        constants={"shape": np.int64([1024, 1024])},
+    )
+    (path := tmp_path / "long-chain").write_bytes(model.SerializeToString())
+    assert try_graph(path, "encoder", Allowance(60, 300 * MIB), lambda: None, yields=False) < 300 * MIB
+
+
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
 def test_padding_may_not_copy_from_its_input(mode):
-    with pytest.raises(RefusedError, match="uses Pad in a way"):
+    with pytest.raises(RefusedError, match="pads with something other than a constant"):
         check_graph(graph_with(make_node("Pad", ["mean", "pads"], ["stale"], mode=mode)).SerializeToString())
 
 
