@@ -178,6 +178,12 @@ def test_a_child_ends_when_its_parent_goes():
     assert child._process.wait(timeout=120) == 0
 
 
+def test_a_child_keeps_the_hosts_settings_for_glibc(monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=2000000")
+    tunables = confined._environment()["GLIBC_TUNABLES"]
+    assert tunables == "glibc.rtld.optional_static_tls=2000000:glibc.malloc.tcache_count=0"
+
+
 def test_a_frozen_program_is_not_started_a_second_time(fetch, children, monkeypatch):
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     with pytest.raises(RefusedError, match="frozen program"):
