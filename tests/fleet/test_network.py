@@ -1,6 +1,7 @@
 """HTTPS and Mosquitto as `serve` runs them on a network. `broker = "mosquitto"` gives the same on loopback."""
 
 import os
+import resource
 import signal
 import ssl
 import stat
@@ -133,6 +134,14 @@ def test_devices_follow_new_keys_and_a_dead_broker_through_a_campaign(project, s
     with Device.open(folders[2]):  # it slept through both changes
         wait_until(lambda: {device_status(each)["release"] for each in folders} == {server_status(project)["release"]})
     assert server_status(project)["release_accuracy"] > 0.9
+
+
+def test_a_low_limit_on_open_files_does_not_cap_the_fleet(project, stack):
+    _, most = before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, before)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most // 2, most))
+    server = stack.enter_context(serving(project))
+    assert resource.prlimit(server.mosquitto.pid, resource.RLIMIT_NOFILE) == (most, most)
 
 
 def test_certificates_are_renewed_long_before_they_end(project):
