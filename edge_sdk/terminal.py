@@ -1,6 +1,7 @@
 """How both commands talk to a person: progress, remarks and errors on standard error, results on standard output."""
 
 import dataclasses
+import errno
 import json
 import logging
 import signal
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)  # an open file reports them unnamed
 
 
 class Commands(click.Group):
-    """Shows a user's mistake as one line. Tracebacks are for bugs."""
+    """Shows a user's mistake, or a fault of the disk, as one line. Tracebacks are for bugs."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -36,9 +38,11 @@ class Commands(click.Group):
         except KeyholeError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
-            if error.filename is None:
-                raise
-            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+            if error.filename is not None:
+                raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+            if error.errno in DISK_FAULTS:
+                raise click.ClickException(f"{error.strerror}.") from None
+            raise
 
 
 def say(remark: str) -> None:

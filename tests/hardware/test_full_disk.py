@@ -1,8 +1,9 @@
-"""The disk is a real one of 8 MB, which only the device's process sees."""
+"""The disk is a real one of 8 MB, which only the process under test sees."""
 
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from tests.programs import program
 from tests.waiting import wait_until
 
 MOUNT = 'mount -t tmpfs -o size=8m keyhole "$0" && exec "$@"'
+MOUNT_FULL = 'mount -t tmpfs -o size=4k keyhole "$0" && echo > "$0/filler" && exec "$@"'
 
 
 class Disk:
@@ -43,11 +45,15 @@ class Disk:
 
 
 @pytest.fixture
-def small_disk(tmp_path, stack):
-    unshare = program("unshare"), "--map-root-user", "--mount"
-    if not os.environ.get("CI") and subprocess.run([*unshare, "true"], check=False).returncode:
+def unshare():
+    command = program("unshare"), "--map-root-user", "--mount"
+    if not os.environ.get("CI") and subprocess.run([*command, "true"], check=False).returncode:
         pytest.skip("this user may not make a mount namespace")
+    return command
 
+
+@pytest.fixture
+def small_disk(tmp_path, stack, unshare):
     def copy_onto_it(folder):
         (place := tmp_path / "disk").mkdir()
         return Disk(stack.enter_context(remote(tmp_path / "log", *unshare, "sh", "-c", MOUNT, place)), place, folder)
@@ -103,6 +109,28 @@ def test_a_device_that_starts_on_a_full_disk_guesses_and_takes_examples_once_the
     disk.free()
     disk.device("add_example", photo(0), "red")
     assert disk.device("_household.status").examples == 1
+
+
+@pytest.mark.parametrize(
+    ("full", "command", "said"),
+    [
+        ("project-0/tls", "keyhole serve project-0", "No space left on device"),
+        ("disk", "keyhole export project-0 disk/model.onnx", "disk/model.onnx: No space left on device"),
+        ("disk", "keyhole backup project-0 disk/backup.zip", "disk is full"),
+        ("disk", "keyhole-device export device disk/photos.zip", "No space left on device"),
+    ],
+)
+@pytest.mark.usefixtures("folder")
+def test_a_command_says_in_one_line_that_the_disk_is_full(tmp_path, make_project, unshare, full, command, said):
+    make_project()
+    (tmp_path / full).mkdir(exist_ok=True)
+    name, *arguments = command.split()
+    line = [*unshare, "sh", "-c", MOUNT_FULL, full, Path(sys.executable).with_name(name), *arguments]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
+    assert result.returncode == 1
+    (error,) = result.stderr.splitlines()
+    assert error.startswith("Error: ")
+    assert said in error
 
 
 def test_a_download_that_cannot_fit_is_not_begun(folder):
