@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -11,3 +12,11 @@ def program(name, *more_folders):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
     return path
+
+
+def mount_namespace():
+    """The start of a command line whose mounts no other process sees."""
+    command = program("unshare"), "--map-root-user", "--mount"
+    if not os.environ.get("CI") and subprocess.run([*command, "true"], check=False).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    return command

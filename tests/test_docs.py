@@ -3,15 +3,15 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import onnxruntime
 import pytest
 
 from tests.shapes import shape, write_shapes
+from tools.processes import BIN
 
-ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
+ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 DEMO, QUICK_START, PROGRAM = re.findall(r"```\w+\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
 

@@ -4,7 +4,6 @@ import os
 import resource
 import socket
 import subprocess
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from tests.fleet.clients import Puppet, ask
 from tests.live.commands import server_status, serving
 from tests.programs import program
 from tests.waiting import wait_until
+from tools.processes import KEYHOLE
 
 HEADROOM_BYTES = 100 << 20
 
@@ -36,7 +36,7 @@ def data_bytes(process):
 def test_under_a_cap_on_memory_a_flood_of_twice_its_room_harms_nobody_else(make_project, stack):
     program("mosquitto")
     project = make_project(broker="mosquitto")
-    command = [Path(sys.executable).with_name("keyhole"), "serve", project.folder]
+    command = [KEYHOLE, "serve", project.folder]
     server = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE))
     stack.callback(server.kill)
     wait_until(lambda: b"Serving" in server.stderr.readline())

@@ -6,10 +6,8 @@ import signal
 import ssl
 import stat
 import subprocess
-import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -32,6 +30,7 @@ from tests.live.commands import device_status, error_line, server_command, serve
 from tests.programs import program
 from tests.shapes import write_shapes
 from tests.waiting import wait_until
+from tools.processes import KEYHOLE
 
 
 @pytest.fixture
@@ -174,7 +173,7 @@ def test_only_the_owner_can_read_a_served_project(project, server):
 def test_mosquitto_ends_with_a_server_that_is_killed(make_project):
     program("mosquitto")
     project = make_project(broker="mosquitto", broker_port=free_port())
-    with subprocess.Popen([Path(sys.executable).with_name("keyhole"), "serve", project.folder]) as process:
+    with subprocess.Popen([KEYHOLE, "serve", project.folder]) as process:
         try:
             wait_until(lambda: is_listening(project.settings.broker_port))
         finally:

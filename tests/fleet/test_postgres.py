@@ -2,12 +2,10 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -30,6 +28,7 @@ from tests.live.commands import error_line, serving
 from tests.programs import program
 from tests.server.fleets import run_rounds
 from tests.waiting import wait_until
+from tools.processes import KEYHOLE
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_a_round_outlasts_the_death_of_one_of_two_workers(make_project, on_postg
     stack.enter_context(serving(project))
     (elsewhere := tmp_path / "elsewhere").mkdir()
     shutil.copy(project.folder / "keyhole.toml", elsewhere)
-    command = [Path(sys.executable).with_name("keyhole"), "ingest", elsewhere, "--log", "json"]
+    command = [KEYHOLE, "ingest", elsewhere, "--log", "json"]
     doomed, survivor = (stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE)) for _ in range(2))
     stack.callback(doomed.kill), stack.callback(survivor.kill)
     assert all(b"Taking in" in worker.stderr.readline() for worker in (doomed, survivor))

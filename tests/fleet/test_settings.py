@@ -1,7 +1,6 @@
 import re
 import shlex
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from edge_sdk.errors import InputError
 from edge_sdk.settings_file import check_settings, read_settings
 from tests.device.makers import damaged, seeded
 from tests.programs import program
+from tools.processes import BIN
 
 ROOT = Path(__file__).parents[2]
 CHOSEN = Settings(listen="0.0.0.0", address="fleet.example", release="manual", rollout_share=0.1, min_devices=300)
@@ -80,7 +80,7 @@ def test_the_page_lists_every_setting():
 @pytest.mark.parametrize("name", ["keyhole-server.service", "keyhole-ingest@.service"])
 def test_systemd_accepts_the_unit_and_keyhole_its_command(tmp_path, name):
     text = (ROOT / "firmware_configs/server" / name).read_text()
-    (unit := tmp_path / name).write_text(text.replace("/opt/keyhole-server/bin", str(Path(sys.executable).parent)))
+    (unit := tmp_path / name).write_text(text.replace("/opt/keyhole-server/bin", str(BIN)))
     verified = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True, check=False)
     assert (verified.returncode, verified.stderr) == (0, "")
     _, command, *arguments = shlex.split(re.findall("ExecStart=(.*)", text)[0])

@@ -1,25 +1,22 @@
 import json
-import os
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
-import pytest
 from msgspec.structs import replace
 
 from edge_sdk.protocol.messages import Update
 from edge_sdk.protocol.signing import Signer, peek
 from edge_sdk.store.database import Database
-from tests.programs import program
+from tests.programs import mount_namespace, program
 from tests.server.fleets import Wire, is_round_update, run_rounds
 from tools.soak.witness import Witness
 
 
 def test_a_short_soak_harms_nothing(tmp_path):
     program("mosquitto")
-    if not os.environ.get("CI") and subprocess.run([program("unshare"), "-rm", "true"], check=False).returncode:
-        pytest.skip("this user may not make a mount namespace")
+    mount_namespace()
     command = [sys.executable, "-m", "tools.soak", "--faults", "30", "--log", tmp_path / "log"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     assert (len(report["faults"]), set(report["breaches"].values())) == (7, {0})

@@ -1,9 +1,7 @@
 """The disk is a real one of 8 MB, which only the process under test sees."""
 
-import os
 import shutil
 import subprocess
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -21,8 +19,9 @@ from tests.device.makers import PROJECT, SERVER, make_file, make_graph
 from tests.hardware.remote import remote
 from tests.hardware.small_server import small_server
 from tests.joined import HEAD, frame
-from tests.programs import program
+from tests.programs import mount_namespace
 from tests.waiting import wait_until
+from tools.processes import BIN
 
 MOUNT = 'mount -t tmpfs -o size=8m keyhole "$0" && exec "$@"'
 MOUNT_FULL = 'mount -t tmpfs -o size=4k keyhole "$0" && echo > "$0/filler" && exec "$@"'
@@ -45,15 +44,9 @@ class Disk:
 
 
 @pytest.fixture
-def unshare():
-    command = program("unshare"), "--map-root-user", "--mount"
-    if not os.environ.get("CI") and subprocess.run([*command, "true"], check=False).returncode:
-        pytest.skip("this user may not make a mount namespace")
-    return command
+def small_disk(tmp_path, stack):
+    unshare = mount_namespace()
 
-
-@pytest.fixture
-def small_disk(tmp_path, stack, unshare):
     def copy_onto_it(folder):
         (place := tmp_path / "disk").mkdir()
         return Disk(stack.enter_context(remote(tmp_path / "log", *unshare, "sh", "-c", MOUNT, place)), place, folder)
@@ -121,11 +114,11 @@ def test_a_device_that_starts_on_a_full_disk_guesses_and_takes_examples_once_the
     ],
 )
 @pytest.mark.usefixtures("folder")
-def test_a_command_says_in_one_line_that_the_disk_is_full(tmp_path, make_project, unshare, full, command, said):
+def test_a_command_says_in_one_line_that_the_disk_is_full(tmp_path, make_project, full, command, said):
     make_project()
     (tmp_path / full).mkdir(exist_ok=True)
     name, *arguments = command.split()
-    line = [*unshare, "sh", "-c", MOUNT_FULL, full, Path(sys.executable).with_name(name), *arguments]
+    line = [*mount_namespace(), "sh", "-c", MOUNT_FULL, full, BIN / name, *arguments]
     result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
     assert result.returncode == 1
     (error,) = result.stderr.splitlines()

@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -21,10 +20,10 @@ from tests.hardware.small_server import small_server
 from tests.joined import HEAD, frame, joined_folder
 from tests.programs import program
 from tests.waiting import wait_until
+from tools.processes import KEYHOLE_DEVICE
 
 SYSTEMD = Path(__file__).parents[2] / "firmware_configs" / "systemd"
 UNIT = "keyhole-device.service"
-COMMAND = Path(sys.executable).with_name("keyhole-device")
 MOST_EXPOSURE = 25  # of 100; a unit with no hardening scores 96
 
 
@@ -44,7 +43,7 @@ def system_calls(group):
 @pytest.mark.parametrize("board", ["raspberry-pi.conf", "jetson.conf"])
 def test_systemd_accepts_each_boards_unit_and_finds_it_hardened(tmp_path, board):
     unit = tmp_path / UNIT
-    unit.write_text((SYSTEMD / UNIT).read_text().replace("/opt/keyhole/bin/keyhole-device", str(COMMAND)))
+    unit.write_text((SYSTEMD / UNIT).read_text().replace("/opt/keyhole/bin/keyhole-device", str(KEYHOLE_DEVICE)))
     (tmp_path / f"{UNIT}.d").mkdir()
     shutil.copy(SYSTEMD / board, tmp_path / f"{UNIT}.d")
     verified = analyze("verify", unit)
@@ -75,7 +74,7 @@ def test_a_device_at_work_does_only_what_the_unit_allows(mosquitto, stack, tmp_p
     trace, log = tmp_path / "trace", tmp_path / "log"
     quick = "--seccomp-bpf", "--trace=!read,write,close,futex,fstat,newfstatat,lseek,mmap,munmap,brk,getdents64"
     environment = os.environ | {"HOME": str(state), "TMPDIR": str(state), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [program("strace"), "--follow-forks", *quick, "--output", trace, COMMAND, "run", folder]
+    command = [program("strace"), "--follow-forks", *quick, "--output", trace, KEYHOLE_DEVICE, "run", folder]
     with log.open("w") as errors, subprocess.Popen(command, stderr=errors, env=environment, cwd="/") as strace:
         try:
             wait_until(lambda: all(line in log.read_text() for line in ("Serving release 2", "Guess: red")))

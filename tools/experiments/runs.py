@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +12,7 @@ import msgspec
 
 from aggregator.simulation.report import Report
 from edge_sdk.terminal import progress
+from tools.processes import KEYHOLE
 
 KEPT = Path("build/experiments")
 
@@ -38,7 +38,7 @@ def run_missing(runs: Iterable[Run], data: Path, title: str) -> None:
 
 
 def _simulate(run: Run, data: Path) -> None:
-    command: list[str | Path] = [Path(sys.executable).with_name("keyhole"), "simulate", "--data", data / run.photo_set]
+    command: list[str | Path] = [KEYHOLE, "simulate", "--data", data / run.photo_set]
     command += [*run.flags.split(), "--seed", str(run.seed), "--cache", KEPT / "cache", "--out", run.folder]
     result = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
     if result.returncode:

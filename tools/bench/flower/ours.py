@@ -1,6 +1,5 @@
 """`keyhole serve`, and `keyhole-device run` for each device."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -27,9 +26,8 @@ from edge_sdk.terminal import say
 from tools.bench.flower.homes import DEVICES, Embedded, PhotoFolders
 from tools.bench.flower.programs import Campaign, follow_rounds, running, wait_until
 from tools.bench.flower.wire import HOST, wire_to
-from tools.processes import output
+from tools.processes import BIN, output
 
-BIN = Path(sys.executable).parent
 KEYS = 8
 ROUND_SECONDS = 2  # a device's silence is a share of this, and no shorter in a shorter round
 
